@@ -1,0 +1,64 @@
+//! Every label, annotation, finalizer and gate that rayquota reads or writes.
+
+pub const OWN_PREFIX: &str = "rayquota.dev/";
+/// Label on Workloads and pods: the UID of the RayCluster or RayJob that they are charged to.
+pub const CLAIM: &str = "rayquota.dev/claim";
+/// Annotation on Workloads: that object as `Kind/name`.
+pub const SUBJECT: &str = "rayquota.dev/subject";
+/// Annotation on Workloads: what the user had asked for when it was made.
+pub const FINGERPRINT: &str = "rayquota.dev/fingerprint";
+/// Annotation on Workloads: tells whether it is what we would make now.
+pub const DIGEST: &str = "rayquota.dev/digest";
+/// Annotation on running Ray objects: their claim, and what we added to their templates.
+pub const STARTED: &str = "rayquota.dev/started";
+/// Annotation on Ray objects that their user suspended.
+pub const PAUSED: &str = "rayquota.dev/paused";
+/// Annotation on Ray objects whose manifest says `suspend: true` and means "queue me".
+pub const CREATED_SUSPENDED: &str = "rayquota.dev/created-suspended";
+/// Annotation on suspended RayJobs: the user's deletion policy.
+pub const PARKED_POLICY: &str = "rayquota.dev/parked-policy";
+/// Finalizer on Workloads.
+pub const PODS_FINALIZER: &str = "rayquota.dev/pods-remain";
+/// Finalizer on fault-tolerant RayJobs.
+pub const CLEANUP_FINALIZER: &str = "rayquota.dev/redis-cleanup";
+/// Scheduling gate on submitter pods.
+pub const QUOTA_GATE: &str = "rayquota.dev/quota";
+
+pub const KUEUE_PREFIX: &str = "kueue.x-k8s.io/";
+pub const QUEUE: &str = "kueue.x-k8s.io/queue-name";
+pub const PRIORITY_CLASS: &str = "kueue.x-k8s.io/priority-class";
+pub const TIME_LIMIT: &str = "kueue.x-k8s.io/max-exec-time-seconds";
+pub const PREBUILT: &str = "kueue.x-k8s.io/prebuilt-workload-name";
+pub const GATED_BY: &str = "kueue.x-k8s.io/admission-gated-by";
+pub const PROVISIONING_PREFIX: &str = "provreq.kueue.x-k8s.io/";
+pub const JOB_UID: &str = "kueue.x-k8s.io/job-uid";
+pub const IN_USE_FINALIZER: &str = "kueue.x-k8s.io/resource-in-use";
+pub const MULTIKUEUE: &str = "kueue.x-k8s.io/multikueue";
+pub const POD_SET: &str = "kueue.x-k8s.io/podset";
+pub const LOCAL_QUEUE: &str = "kueue.x-k8s.io/local-queue-name";
+pub const CLUSTER_QUEUE: &str = "kueue.x-k8s.io/cluster-queue-name";
+pub const WORKLOAD: &str = "kueue.x-k8s.io/workload";
+/// Both an annotation and a scheduling gate.
+pub const ELASTIC: &str = "kueue.x-k8s.io/elastic-job";
+pub const SLICE_REPLACES: &str = "kueue.x-k8s.io/workload-slice-replacement-for";
+pub const FIRST_SLICE: &str = "kueue.x-k8s.io/workload-slice-name";
+pub const TOPOLOGY_GATE: &str = "kueue.x-k8s.io/topology";
+pub const POD_SET_PREFIX: &str = "kueue.x-k8s.io/podset-";
+pub const REQUIRED_TOPOLOGY: &str = "kueue.x-k8s.io/podset-required-topology";
+pub const PREFERRED_TOPOLOGY: &str = "kueue.x-k8s.io/podset-preferred-topology";
+pub const UNCONSTRAINED_TOPOLOGY: &str = "kueue.x-k8s.io/podset-unconstrained-topology";
+pub const TOPOLOGY_SLICE: &str = "kueue.x-k8s.io/podset-slice-required-topology";
+pub const TOPOLOGY_SLICE_SIZE: &str = "kueue.x-k8s.io/podset-slice-size";
+pub const TOPOLOGY_LAYERS: &str = "kueue.x-k8s.io/podset-slice-required-topology-constraints";
+pub const TOPOLOGY_GROUP: &str = "kueue.x-k8s.io/podset-group-name";
+
+pub const RAY_CLUSTER: &str = "ray.io/cluster";
+pub const RAY_NODE_TYPE: &str = "ray.io/node-type";
+pub const RAY_GROUP: &str = "ray.io/group";
+pub const RAY_ORIGIN_NAME: &str = "ray.io/originated-from-cr-name";
+pub const RAY_FAULT_TOLERANT: &str = "ray.io/ft-enabled";
+pub const RAY_CLEANUP_FINALIZER: &str = "ray.io/gcs-ft-redis-cleanup-finalizer";
+
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+/// The garbage collector holds this finalizer while it sets an object's dependents free.
+pub const ORPHAN_FINALIZER: &str = "orphan";

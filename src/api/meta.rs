@@ -1,0 +1,103 @@
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use serde::{Deserialize, Serialize};
+
+use super::Kind;
+
+pub type StringMap = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Meta {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub name: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub namespace: String,
+    #[serde(skip_serializing)]
+    pub uid: String,
+    #[serde(skip_serializing)]
+    pub resource_version: String,
+    #[serde(skip_serializing)]
+    pub generation: i64,
+    #[serde(skip_serializing)]
+    pub creation_timestamp: Option<Timestamp>,
+    #[serde(skip_serializing)]
+    pub deletion_timestamp: Option<Timestamp>,
+    #[serde(skip_serializing_if = "StringMap::is_empty")]
+    pub labels: StringMap,
+    #[serde(skip_serializing_if = "StringMap::is_empty")]
+    pub annotations: StringMap,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub finalizers: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub owner_references: Vec<OwnerReference>,
+}
+
+impl Meta {
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(String::as_str)
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.get(key).map(String::as_str)
+    }
+
+    pub fn annotate(&mut self, key: &str, value: impl Into<String>) {
+        self.annotations.insert(key.to_owned(), value.into());
+    }
+
+    pub fn has_flag(&self, annotation: &str) -> bool {
+        self.annotation(annotation) == Some("true")
+    }
+
+    pub fn set_flag(&mut self, annotation: &str, on: bool) {
+        if on {
+            self.annotate(annotation, "true");
+        } else {
+            self.annotations.remove(annotation);
+        }
+    }
+
+    pub fn has_finalizer(&self, name: &str) -> bool {
+        self.finalizers.iter().any(|finalizer| finalizer == name)
+    }
+
+    pub fn set_finalizer(&mut self, name: &str, on: bool) {
+        if !on {
+            self.finalizers.retain(|finalizer| finalizer != name);
+        } else if !self.has_finalizer(name) {
+            self.finalizers.push(name.to_owned());
+        }
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        self.deletion_timestamp.is_some()
+    }
+
+    /// The controlling owner, if it is of a kind that we know.
+    pub fn controller(&self) -> Option<(Kind, &OwnerReference)> {
+        let mut owners = self.owner_references.iter();
+        let owner = owners.find(|owner| owner.controller == Some(true))?;
+        Some((Kind::find(&owner.api_version, &owner.kind)?, owner))
+    }
+
+    pub fn controller_of_kind(&self, kind: Kind) -> Option<&OwnerReference> {
+        let (found, owner) = self.controller()?;
+        (found == kind).then_some(owner)
+    }
+
+    /// Orders the states of objects of one kind.
+    pub fn version(&self) -> u64 {
+        self.resource_version.parse().unwrap_or(0)
+    }
+}
+
+/// The first hex digits of SHA-1, as Kueue uses in names. Not for security.
+pub fn short_hash(text: &str, digits: usize) -> String {
+    let digest = ring::digest::digest(&ring::digest::SHA1_FOR_LEGACY_USE_ONLY, text.as_bytes());
+    let nibbles = digest.as_ref().iter().flat_map(|b| [b >> 4, b & 0xf]);
+    let hex = nibbles.filter_map(|nibble| char::from_digit(nibble.into(), 16));
+    hex.take(digits).collect()
+}

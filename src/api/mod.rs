@@ -1,0 +1,32 @@
+//! The few Ray, Kueue and Kubernetes fields that rayquota reads.
+//!
+//! These types are projections. Writing one back whole would lose a user's fields, so changes go
+//! out as the difference between two projections ([`Write::edit`]).
+
+pub mod keys;
+mod meta;
+mod object;
+mod placement;
+mod pod;
+mod quantity;
+mod queue;
+mod ray;
+mod resources;
+mod template;
+mod workload;
+mod write;
+
+pub use meta::{Meta, StringMap, short_hash};
+pub use object::{Kind, Object, decode, drop_nulls};
+pub use placement::{Placement, Started};
+pub use pod::{BatchJob, Pod, Role};
+pub use quantity::Quantity;
+pub use queue::{ClusterQueue, Flavor, LocalQueue, ResourceGroup, Setting, StopPolicy};
+pub use ray::{ClusterSpec, JobSpec, JobState, Ray, Spec, SubmissionMode, WorkerGroup};
+pub use resources::Resources;
+pub use template::{Container, PodSpec, Requirements, SchedulingGate, Template};
+pub use workload::{
+    Admission, Assignment, Condition, ConditionType, PodSet, PriorityClassRef, TopologyRequest,
+    Workload, WorkloadSpec, WorkloadStatus,
+};
+pub use write::{Target, Verb, Write, difference};

@@ -1,0 +1,96 @@
+//! What a reservation adds to a pod template, and the record that lets us take it out again.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::Toleration;
+use serde::{Deserialize, Serialize};
+
+use super::{StringMap, Template};
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Placement {
+    #[serde(skip_serializing_if = "StringMap::is_empty")]
+    pub labels: StringMap,
+    #[serde(skip_serializing_if = "StringMap::is_empty")]
+    pub annotations: StringMap,
+    #[serde(skip_serializing_if = "StringMap::is_empty")]
+    pub node_selector: StringMap,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tolerations: Vec<Toleration>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gates: Vec<String>,
+}
+
+/// The value of the [`STARTED`](super::keys::STARTED) annotation.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Started {
+    pub claim: String,
+    /// By PodSet name. Holds nothing that the user had written too.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub added: BTreeMap<String, Placement>,
+}
+
+impl Placement {
+    pub fn add_to(&self, template: &mut Template) {
+        if !self.labels.is_empty() || !self.annotations.is_empty() {
+            let meta = template.meta_mut();
+            meta.labels.extend(self.labels.clone());
+            meta.annotations.extend(self.annotations.clone());
+        }
+        let spec = &mut template.spec;
+        spec.node_selector.extend(self.node_selector.clone());
+        for toleration in &self.tolerations {
+            if !spec.tolerations.contains(toleration) {
+                spec.tolerations.push(toleration.clone());
+            }
+        }
+        self.gates.iter().for_each(|gate| spec.add_gate(gate));
+    }
+
+    pub fn remove_from(&self, template: &mut Template) {
+        if let Some(meta) = &mut template.metadata {
+            subtract(&mut meta.labels, &self.labels);
+            subtract(&mut meta.annotations, &self.annotations);
+        }
+        let spec = &mut template.spec;
+        subtract(&mut spec.node_selector, &self.node_selector);
+        spec.tolerations.retain(|toleration| !self.tolerations.contains(toleration));
+        spec.scheduling_gates.retain(|gate| !self.gates.contains(&gate.name));
+    }
+
+    /// The part of this placement that `template` does not have already.
+    pub fn missing_from(mut self, template: &Template) -> Self {
+        subtract(&mut self.labels, &template.meta().labels);
+        subtract(&mut self.annotations, &template.meta().annotations);
+        subtract(&mut self.node_selector, &template.spec.node_selector);
+        self.tolerations.retain(|toleration| !template.spec.tolerations.contains(toleration));
+        self.gates.retain(|gate| !template.spec.has_gate(gate));
+        self
+    }
+
+    pub fn extend(&mut self, other: &Self) {
+        self.labels.extend(other.labels.clone());
+        self.annotations.extend(other.annotations.clone());
+        self.node_selector.extend(other.node_selector.clone());
+        let is_new = |toleration: &&Toleration| !self.tolerations.contains(toleration);
+        let tolerations: Vec<Toleration> =
+            other.tolerations.iter().filter(is_new).cloned().collect();
+        self.tolerations.extend(tolerations);
+        self.gates.extend(other.gates.clone());
+    }
+
+    /// A node label that `template` wants to be something else.
+    pub fn conflict_with(&self, template: &Template) -> Option<&str> {
+        let theirs = &template.spec.node_selector;
+        let mut ours = self.node_selector.iter();
+        let conflict =
+            ours.find(|(key, value)| theirs.get(*key).is_some_and(|other| other != *value));
+        conflict.map(|(key, _)| key.as_str())
+    }
+}
+
+fn subtract(from: &mut StringMap, entries: &StringMap) {
+    from.retain(|key, value| entries.get(key) != Some(value));
+}

@@ -1,0 +1,135 @@
+use k8s_openapi::api::core::v1::Toleration;
+use serde::{Deserialize, Serialize};
+
+use super::{Condition, Meta, PodSpec, Resources, SchedulingGate, StringMap, Template, keys};
+
+/// What a pod does in a Ray object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    Head,
+    Worker,
+    Submitter,
+    RedisCleanup,
+}
+
+impl Role {
+    /// Also the name of the role's PodSet, except for workers.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Head => "head",
+            Self::Worker => "worker",
+            Self::Submitter => "submitter",
+            Self::RedisCleanup => "redis-cleanup",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        let all = [Self::Head, Self::Worker, Self::Submitter, Self::RedisCleanup];
+        all.into_iter().find(|role| role.name() == name)
+    }
+
+    /// The PodSet of a worker group, whose name must be a DNS label.
+    pub fn worker_set(group: &str) -> String {
+        group.to_ascii_lowercase().replace(['.', '_'], "-")
+    }
+}
+
+/// A head, worker, submitter or cleanup pod.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(from = "WholePod")]
+pub struct Pod {
+    pub meta: Meta,
+    pub role: Role,
+    pub pod_set: String,
+    pub requests: Resources,
+    pub ended: bool,
+    pub ready: bool,
+    /// Kept only while the pod has a scheduling gate, since only then can it still be placed.
+    pub gated: Option<Box<Scheduling>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Scheduling {
+    node_selector: StringMap,
+    tolerations: Vec<Toleration>,
+    gates: Vec<SchedulingGate>,
+}
+
+impl Pod {
+    /// Whether it may hold a node's resources.
+    pub fn is_live(&self) -> bool {
+        !self.ended && self.gated.is_none()
+    }
+
+    pub fn has_gate(&self, name: &str) -> bool {
+        self.gated.iter().flat_map(|pod| &pod.gates).any(|gate| gate.name == name)
+    }
+
+    /// Whether it waits behind one of the gates that are ours to lift.
+    pub fn awaits_quota(&self) -> bool {
+        self.has_gate(keys::QUOTA_GATE) || self.has_gate(keys::ELASTIC)
+    }
+
+    /// The fields that may still be changed.
+    pub fn as_template(&self) -> Template {
+        let spec = self.gated.clone().map(|pod| PodSpec {
+            node_selector: pod.node_selector,
+            tolerations: pod.tolerations,
+            scheduling_gates: pod.gates,
+            ..PodSpec::default()
+        });
+        Template::of_pod(&self.meta, spec.unwrap_or_default())
+    }
+}
+
+#[derive(Deserialize)]
+struct WholePod {
+    metadata: Meta,
+    spec: PodSpec,
+    #[serde(default)]
+    status: PodStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodStatus {
+    phase: String,
+    conditions: Vec<Condition>,
+}
+
+impl From<WholePod> for Pod {
+    fn from(WholePod { metadata: meta, spec, status }: WholePod) -> Self {
+        let role = meta.label(keys::RAY_NODE_TYPE).and_then(Role::named).unwrap_or(Role::Submitter);
+        let pod_set = match role {
+            Role::Worker => Role::worker_set(meta.label(keys::RAY_GROUP).unwrap_or_default()),
+            other => other.name().to_owned(),
+        };
+        Self {
+            meta,
+            role,
+            pod_set,
+            requests: spec.requests(),
+            ended: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
+            ready: Condition::holds(&status.conditions, "Ready"),
+            gated: (!spec.scheduling_gates.is_empty()).then(|| {
+                Box::new(Scheduling {
+                    node_selector: spec.node_selector,
+                    tolerations: spec.tolerations,
+                    gates: spec.scheduling_gates,
+                })
+            }),
+        }
+    }
+}
+
+/// A submitter or cleanup Job, as the webhook sees it.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct BatchJob {
+    pub metadata: Meta,
+    pub spec: BatchJobSpec,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct BatchJobSpec {
+    pub template: Template,
+}

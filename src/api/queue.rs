@@ -1,0 +1,146 @@
+//! Queues, flavors, and the other objects that an admin sets up.
+
+use k8s_openapi::api::core::v1::{Taint, Toleration};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Kind, Meta, Quantity, Resources, StringMap, decode};
+
+/// What we keep of an object that changes seldom and belongs to no Ray object.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Setting {
+    Namespace {
+        labels: StringMap,
+        terminating: bool,
+    },
+    /// A LimitRange's default requests for containers.
+    DefaultRequests(Resources),
+    LocalQueue(LocalQueue),
+    Flavor(Flavor),
+    Priority {
+        value: i32,
+        global_default: bool,
+    },
+    /// An AdmissionCheck's controller.
+    CheckedBy(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct LocalQueue {
+    pub cluster_queue: String,
+    pub stop_policy: StopPolicy,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Flavor {
+    pub node_labels: StringMap,
+    pub node_taints: Vec<Taint>,
+    pub tolerations: Vec<Toleration>,
+    pub topology_name: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+pub enum StopPolicy {
+    #[default]
+    None,
+    Hold,
+    HoldAndDrain,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct ClusterQueue {
+    #[serde(rename = "metadata")]
+    pub meta: Meta,
+    #[serde(default)]
+    pub spec: ClusterQueueSpec,
+    #[serde(default)]
+    pub status: Value,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterQueueSpec {
+    pub resource_groups: Vec<ResourceGroup>,
+    pub namespace_selector: Option<LabelSelector>,
+    pub queueing_strategy: String,
+    pub stop_policy: StopPolicy,
+    pub preemption: Preemption,
+    pub cohort_name: String,
+    pub admission_checks_strategy: Option<Value>,
+    pub fair_sharing: Option<Value>,
+    pub admission_scope: Option<Value>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Preemption {
+    pub within_cluster_queue: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ResourceGroup {
+    pub covered_resources: Vec<String>,
+    pub flavors: Vec<FlavorQuota>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct FlavorQuota {
+    pub name: String,
+    resources: Vec<ResourceQuota>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ResourceQuota {
+    name: String,
+    nominal_quota: Quantity,
+}
+
+impl FlavorQuota {
+    pub fn nominal(&self) -> Resources {
+        self.resources.iter().map(|quota| (quota.name.as_str(), quota.nominal_quota)).collect()
+    }
+}
+
+impl Setting {
+    pub fn decode(kind: Kind, json: &str) -> Result<(Meta, Self), String> {
+        let whole: Value = decode(json)?;
+        let meta: Meta = part(&whole["metadata"])?;
+        let spec = &whole["spec"];
+        let setting = match kind {
+            Kind::Namespace => {
+                Self::Namespace { labels: meta.labels.clone(), terminating: meta.is_terminating() }
+            }
+            Kind::LimitRange => Self::DefaultRequests(default_requests(spec)?),
+            Kind::LocalQueue => Self::LocalQueue(part(spec)?),
+            Kind::ResourceFlavor => Self::Flavor(part(spec)?),
+            Kind::AdmissionCheck => Self::CheckedBy(part(&spec["controllerName"])?),
+            _ => Self::Priority {
+                value: part(&whole["value"])?,
+                global_default: whole["globalDefault"] == true,
+            },
+        };
+        Ok((meta, setting))
+    }
+}
+
+fn default_requests(limit_range: &Value) -> Result<Resources, String> {
+    let limits = limit_range["limits"].as_array().into_iter().flatten();
+    let mut defaults = Resources::default();
+    for limit in limits.filter(|limit| limit["type"] == "Container") {
+        // The API server fills `defaultRequest` in this order; a file may not have been there yet.
+        for field in ["defaultRequest", "default", "max", "min"] {
+            defaults.fill_from(&part(&limit[field])?);
+        }
+    }
+    Ok(defaults)
+}
+
+fn part<T: Default + for<'de> Deserialize<'de>>(value: &Value) -> Result<T, String> {
+    let read = Option::<T>::deserialize(value).map_err(|error| error.to_string())?;
+    Ok(read.unwrap_or_default())
+}

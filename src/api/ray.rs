@@ -1,0 +1,383 @@
+//! RayCluster, RayJob and RayService as one type. What differs between them is all here.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{
+    Condition, Kind, Meta, Requirements, Role, Started, StringMap, Target, Template, decode, keys,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Ray {
+    #[serde(rename = "metadata")]
+    pub meta: Meta,
+    pub spec: Spec,
+    #[serde(skip)]
+    pub status: Status,
+    /// Why the spec could not be read. It is then empty, but for `suspend`.
+    #[serde(skip)]
+    pub fault: Option<String>,
+    /// When this process first saw the current generation.
+    #[serde(skip)]
+    pub spec_seen_at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Spec {
+    Cluster(Box<ClusterSpec>),
+    Job(Box<JobSpec>),
+    Service(Box<ServiceSpec>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterSpec {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suspend: Option<bool>,
+    pub head_group_spec: HeadGroup,
+    #[serde(default)]
+    pub worker_group_specs: Vec<WorkerGroup>,
+    #[serde(default, skip_serializing)]
+    pub enable_in_tree_autoscaling: bool,
+    #[serde(skip_serializing)]
+    pub autoscaler_options: Option<ContainerOptions>,
+    #[serde(skip_serializing)]
+    pub gcs_fault_tolerance_options: Option<FaultTolerance>,
+    #[serde(skip_serializing)]
+    pub history_server_options: Option<HistoryServer>,
+    #[serde(skip_serializing)]
+    pub tls_options: Option<Tls>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+pub struct HeadGroup {
+    pub template: Template,
+    #[serde(default, skip_serializing_if = "StringMap::is_empty")]
+    pub labels: StringMap,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkerGroup {
+    pub group_name: String,
+    pub template: Template,
+    #[serde(default, skip_serializing_if = "StringMap::is_empty")]
+    pub labels: StringMap,
+    #[serde(default, skip_serializing)]
+    replicas: i32,
+    #[serde(default, skip_serializing)]
+    min_replicas: i32,
+    #[serde(skip_serializing)]
+    max_replicas: Option<i32>,
+    #[serde(skip_serializing)]
+    num_of_hosts: Option<i32>,
+    #[serde(default, skip_serializing)]
+    suspend: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct ContainerOptions {
+    pub resources: Option<Box<Requirements>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct FaultTolerance {
+    backend: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HistoryServer {
+    pub collector_options: Option<ContainerOptions>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Tls {
+    #[serde(default)]
+    pub enabled: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct JobSpec {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suspend: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ray_cluster_spec: Option<ClusterSpec>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub submitter_pod_template: Option<Template>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shutdown_after_job_finishes: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deletion_strategy: Option<Value>,
+    #[serde(skip_serializing)]
+    pub submission_mode: SubmissionMode,
+    #[serde(skip_serializing)]
+    pub cluster_selector: StringMap,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+pub enum SubmissionMode {
+    #[default]
+    K8sJobMode,
+    SidecarMode,
+    /// HTTP and interactive modes, which add no pod and no container.
+    #[serde(other)]
+    Direct,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ServiceSpec {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suspend: Option<bool>,
+    pub ray_cluster_config: ClusterSpec,
+}
+
+/// The status fields of all three kinds; each kind fills its own.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    pub conditions: Vec<Condition>,
+    pub desired_worker_replicas: i64,
+    pub job_deployment_status: JobState,
+    pub ray_cluster_name: String,
+    pub message: String,
+    pub end_time: Option<Timestamp>,
+    pub active_service_status: ServingCluster,
+    pub pending_service_status: ServingCluster,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ServingCluster {
+    pub ray_cluster_name: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+pub enum JobState {
+    Initializing,
+    Waiting,
+    Running,
+    Complete,
+    Failed,
+    ValidationFailed,
+    /// New, suspending, suspended or retrying.
+    #[default]
+    #[serde(other)]
+    BetweenRuns,
+}
+
+impl WorkerGroup {
+    pub fn pod_set(&self) -> String {
+        Role::worker_set(&self.group_name)
+    }
+
+    pub fn pod_count(&self) -> u32 {
+        let replicas = if self.suspend {
+            0
+        } else if self.replicas < self.min_replicas {
+            self.min_replicas
+        } else {
+            self.replicas.min(self.max_replicas.unwrap_or(i32::MAX))
+        };
+        // KubeRay's first update of the object drops an explicit 0, which then defaults to 1.
+        let hosts = self.num_of_hosts.unwrap_or(1).max(1);
+        u32::try_from(replicas.saturating_mul(hosts)).unwrap_or(0)
+    }
+}
+
+impl ClusterSpec {
+    fn templates_mut(&mut self) -> impl Iterator<Item = (String, &mut Template)> {
+        let head = (Role::Head.name().to_owned(), &mut self.head_group_spec.template);
+        let workers = self.worker_group_specs.iter_mut();
+        std::iter::once(head).chain(workers.map(|group| (group.pod_set(), &mut group.template)))
+    }
+}
+
+impl Ray {
+    /// Fails only on unreadable metadata; an unreadable spec becomes [`Ray::fault`].
+    pub fn decode(kind: Kind, json: &str) -> Result<Self, String> {
+        let whole = match kind {
+            Kind::RayJob => Self::read(json, Spec::Job),
+            Kind::RayService => Self::read(json, Spec::Service),
+            _ => Self::read(json, Spec::Cluster),
+        };
+        let mut ray = whole.or_else(|fault| Self::salvage(kind, json, fault))?;
+        // The copy that kubectl keeps is as large as the object, and the key is all we need.
+        if let Some(copy) = ray.meta.annotations.get_mut(keys::LAST_APPLIED) {
+            *copy = String::new();
+        }
+        Ok(ray)
+    }
+
+    fn read<S: for<'de> Deserialize<'de>>(json: &str, wrap: fn(S) -> Spec) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Whole<S> {
+            #[serde(default)]
+            metadata: Meta,
+            spec: S,
+            #[serde(default)]
+            status: Status,
+        }
+        let Whole { metadata: meta, spec, status } = decode(json)?;
+        Ok(Self { meta, spec: wrap(spec), status, fault: None, spec_seen_at: Timestamp::MIN })
+    }
+
+    fn salvage(kind: Kind, json: &str, fault: String) -> Result<Self, String> {
+        let whole: Value = decode(json)?;
+        let mut ray = Self {
+            meta: decode(&whole["metadata"].to_string()).map_err(|_| fault.clone())?,
+            spec: match kind {
+                Kind::RayJob => Spec::Job(Box::default()),
+                Kind::RayService => Spec::Service(Box::default()),
+                _ => Spec::Cluster(Box::default()),
+            },
+            status: decode(&whole["status"].to_string()).unwrap_or_default(),
+            fault: Some(fault),
+            spec_seen_at: Timestamp::MIN,
+        };
+        *ray.suspend_mut() = whole["spec"]["suspend"].as_bool();
+        Ok(ray)
+    }
+
+    pub fn kind(&self) -> Kind {
+        match self.spec {
+            Spec::Cluster(_) => Kind::RayCluster,
+            Spec::Job(_) => Kind::RayJob,
+            Spec::Service(_) => Kind::RayService,
+        }
+    }
+
+    pub fn target(&self) -> Target {
+        Target::of(self.kind(), &self.meta)
+    }
+
+    pub fn job(&self) -> Option<&JobSpec> {
+        match &self.spec {
+            Spec::Job(job) => Some(job),
+            _ => None,
+        }
+    }
+
+    /// The cluster that this object is, or makes.
+    pub fn cluster(&self) -> Option<&ClusterSpec> {
+        match &self.spec {
+            Spec::Cluster(cluster) => Some(cluster),
+            Spec::Job(job) => job.ray_cluster_spec.as_ref().filter(|_| !self.borrows_cluster()),
+            Spec::Service(service) => Some(&service.ray_cluster_config),
+        }
+    }
+
+    pub fn cluster_mut(&mut self) -> Option<&mut ClusterSpec> {
+        match &mut self.spec {
+            Spec::Cluster(cluster) => Some(cluster),
+            Spec::Job(job) => job.ray_cluster_spec.as_mut(),
+            Spec::Service(service) => Some(&mut service.ray_cluster_config),
+        }
+    }
+
+    /// Calls `visit` with each pod template and the name of its PodSet.
+    pub fn edit_templates(&mut self, mut visit: impl FnMut(&str, &mut Template)) {
+        for (name, template) in self.cluster_mut().into_iter().flat_map(ClusterSpec::templates_mut)
+        {
+            visit(&name, template);
+        }
+        if let Spec::Job(job) = &mut self.spec
+            && let Some(template) = &mut job.submitter_pod_template
+        {
+            visit(Role::Submitter.name(), template);
+        }
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        let suspend = match &self.spec {
+            Spec::Cluster(cluster) => cluster.suspend,
+            Spec::Job(job) => job.suspend,
+            Spec::Service(service) => service.suspend,
+        };
+        suspend == Some(true)
+    }
+
+    pub fn suspend_mut(&mut self) -> &mut Option<bool> {
+        match &mut self.spec {
+            Spec::Cluster(cluster) => &mut cluster.suspend,
+            Spec::Job(job) => &mut job.suspend,
+            Spec::Service(service) => &mut service.suspend,
+        }
+    }
+
+    /// Whether KubeRay is asked to run it.
+    pub fn is_on(&self) -> bool {
+        !self.is_suspended() && !self.meta.is_terminating()
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.meta.has_flag(keys::PAUSED)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        use JobState::{Complete, Failed, ValidationFailed};
+        matches!(self.status.job_deployment_status, Complete | Failed | ValidationFailed)
+    }
+
+    pub fn borrows_cluster(&self) -> bool {
+        self.job().is_some_and(|job| !job.cluster_selector.is_empty())
+    }
+
+    /// Whether KubeRay would act on `suspend: true` now.
+    pub fn heeds_suspend(&self) -> bool {
+        let awaits_submission = self.status.job_deployment_status == JobState::Waiting;
+        !(self.meta.is_terminating()
+            || self.has_ended()
+            || self.borrows_cluster()
+            || awaits_submission)
+    }
+
+    /// Whether its cluster keeps state in Redis, which a Job cleans up on deletion.
+    pub fn uses_redis(&self) -> bool {
+        let Some(cluster) = self.cluster() else { return false };
+        match &cluster.gcs_fault_tolerance_options {
+            Some(options) => options.backend.as_deref() != Some("rocksdb"),
+            None => (self.meta.annotation(keys::RAY_FAULT_TOLERANT))
+                .is_some_and(|value| value.eq_ignore_ascii_case("true")),
+        }
+    }
+
+    pub fn is_elastic(&self) -> bool {
+        self.meta.has_flag(keys::ELASTIC)
+            || self.cluster().is_some_and(|c| c.enable_in_tree_autoscaling)
+    }
+
+    /// Whether a RayJob or RayService made it.
+    pub fn is_child(&self) -> bool {
+        let owner = self.meta.controller().map(|(kind, _)| kind);
+        self.kind() == Kind::RayCluster && matches!(owner, Some(Kind::RayJob | Kind::RayService))
+    }
+
+    pub fn prebuilt_workload(&self) -> Option<&str> {
+        self.meta.annotation(keys::PREBUILT).or(self.meta.label(keys::PREBUILT))
+    }
+
+    pub fn started(&self) -> Option<Started> {
+        serde_json::from_str(self.meta.annotation(keys::STARTED)?).ok()
+    }
+
+    /// The UID of the object that its pods are charged to.
+    pub fn claim(&self) -> String {
+        // The record comes first: a running cluster keeps its reservation when its owner changes.
+        let job = || self.meta.controller_of_kind(Kind::RayJob).filter(|_| self.is_child());
+        match self.started() {
+            Some(started) => started.claim,
+            None => job().map_or(&self.meta.uid, |job| &job.uid).clone(),
+        }
+    }
+}
+
+impl std::fmt::Display for Ray {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.kind().name(), self.meta.name)
+    }
+}

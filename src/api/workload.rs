@@ -1,0 +1,290 @@
+//! Kueue's Workload, v1beta2.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Kind, Meta, Placement, Resources, Role, StringMap, Target, Template, keys};
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+pub struct Workload {
+    #[serde(rename = "metadata")]
+    pub meta: Meta,
+    pub spec: WorkloadSpec,
+    #[serde(default, skip_serializing)]
+    pub status: WorkloadStatus,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct WorkloadSpec {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub queue_name: String,
+    pub pod_sets: Vec<PodSet>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority_class_ref: Option<PriorityClassRef>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub maximum_execution_time_seconds: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub active: Option<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct PriorityClassRef {
+    pub group: String,
+    pub kind: String,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PodSet {
+    pub name: String,
+    pub count: u32,
+    pub template: Template,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub topology_request: Option<TopologyRequest>,
+}
+
+pub type TopologyRequest = serde_json::Map<String, Value>;
+
+/// Serializes as a merge patch: `admission` and `reclaimablePods` clear when they are empty.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct WorkloadStatus {
+    pub conditions: Vec<Condition>,
+    pub admission: Option<Admission>,
+    pub reclaimable_pods: Vec<Reclaimable>,
+    pub accumulated_past_execution_time_seconds: Option<i64>,
+    #[serde(skip_serializing)]
+    pub admission_checks: Vec<CheckState>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Admission {
+    pub cluster_queue: String,
+    pub pod_set_assignments: Vec<Assignment>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Assignment {
+    pub name: String,
+    /// By resource name.
+    pub flavors: StringMap,
+    pub resource_usage: Resources,
+    pub count: Option<u32>,
+    #[serde(skip_serializing)]
+    pub topology_assignment: Option<Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct Reclaimable {
+    pub name: String,
+    pub count: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct CheckState {
+    pub name: String,
+    pub state: String,
+    pub pod_set_updates: Vec<PodSetUpdate>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct PodSetUpdate {
+    pub name: String,
+    #[serde(flatten)]
+    pub placement: Placement,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+    pub last_transition_time: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+}
+
+/// The names of the Workload conditions in use.
+pub struct ConditionType;
+
+impl ConditionType {
+    pub const QUOTA_RESERVED: &str = "QuotaReserved";
+    pub const ADMITTED: &str = "Admitted";
+    pub const EVICTED: &str = "Evicted";
+    pub const REQUEUED: &str = "Requeued";
+    pub const PODS_READY: &str = "PodsReady";
+    pub const FINISHED: &str = "Finished";
+}
+
+impl Condition {
+    pub fn new(kind: &str, holds: bool, reason: &str, message: impl Into<String>) -> Self {
+        Self {
+            kind: kind.to_owned(),
+            status: if holds { "True" } else { "False" }.to_owned(),
+            reason: reason.to_owned(),
+            message: message.into(),
+            ..Self::default()
+        }
+    }
+
+    pub fn is_true(&self) -> bool {
+        self.status == "True"
+    }
+
+    pub fn holds(conditions: &[Self], kind: &str) -> bool {
+        conditions.iter().any(|condition| condition.kind == kind && condition.is_true())
+    }
+
+    /// Puts it among `conditions`; the transition time moves only when the status does.
+    pub fn set_in(mut self, conditions: &mut Vec<Self>, now: Timestamp) {
+        self.last_transition_time = Timestamp::from_second(now.as_second()).ok();
+        let Some(old) = conditions.iter_mut().find(|old| old.kind == self.kind) else {
+            return conditions.push(self);
+        };
+        if old.status == self.status {
+            self.last_transition_time = old.last_transition_time;
+        }
+        *old = self;
+    }
+}
+
+impl PodSet {
+    pub fn role(&self) -> Role {
+        // The label tells a worker group that is called "submitter" from a real submitter.
+        let labelled = self.template.meta().labels.get(keys::RAY_NODE_TYPE);
+        Role::named(labelled.unwrap_or(&self.name)).unwrap_or(Role::Worker)
+    }
+
+    pub fn total(&self) -> Resources {
+        self.template.spec.requests().times(self.count)
+    }
+}
+
+impl Workload {
+    pub fn target(&self) -> Target {
+        Target::of(Kind::Workload, &self.meta)
+    }
+
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.status.conditions.iter().find(|condition| condition.kind == kind)
+    }
+
+    fn true_condition(&self, kind: &str) -> Option<&Condition> {
+        self.condition(kind).filter(|condition| condition.is_true())
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.true_condition(ConditionType::FINISHED).is_some()
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.spec.active != Some(false)
+    }
+
+    pub fn has_reservation(&self) -> bool {
+        self.true_condition(ConditionType::QUOTA_RESERVED).is_some() && !self.is_finished()
+    }
+
+    /// Whether its ClusterQueue counts it. Kueue stops counting the moment it is deactivated.
+    pub fn uses_quota(&self) -> bool {
+        self.has_reservation() && self.is_active()
+    }
+
+    /// Whether a finalizer that is ours to remove keeps it.
+    pub fn is_guarded(&self) -> bool {
+        self.meta.has_finalizer(keys::PODS_FINALIZER)
+            || self.meta.has_finalizer(keys::IN_USE_FINALIZER)
+    }
+
+    pub fn is_pending(&self) -> bool {
+        !self.has_reservation() && !self.is_finished()
+    }
+
+    pub fn is_on_hold(&self) -> bool {
+        self.condition(ConditionType::QUOTA_RESERVED).is_some_and(|c| c.reason == "OnHold")
+    }
+
+    /// When it last joined its queue.
+    pub fn queued_at(&self) -> Option<Timestamp> {
+        let left_last_run =
+            self.condition(ConditionType::PODS_READY).filter(|c| c.reason == "WaitForStart");
+        let requeued = self.condition(ConditionType::REQUEUED);
+        let times = [left_last_run, requeued].map(|condition| condition?.last_transition_time);
+        times.into_iter().max().flatten().or(self.meta.creation_timestamp)
+    }
+
+    pub fn admitted_at(&self) -> Option<Timestamp> {
+        self.true_condition(ConditionType::ADMITTED)?.last_transition_time
+    }
+
+    pub fn is_admitted(&self) -> bool {
+        self.uses_quota() && self.true_condition(ConditionType::ADMITTED).is_some()
+    }
+
+    pub fn eviction(&self) -> Option<&Condition> {
+        self.true_condition(ConditionType::EVICTED)
+    }
+
+    /// The name of the slice that this one is to replace.
+    pub fn replaces(&self) -> Option<&str> {
+        Some(self.meta.annotation(keys::SLICE_REPLACES)?.split_once('/')?.1)
+    }
+
+    pub fn cluster_queue(&self) -> Option<&str> {
+        Some(&self.status.admission.as_ref()?.cluster_queue)
+    }
+
+    pub fn pod_set(&self, name: &str) -> Option<&PodSet> {
+        self.spec.pod_sets.iter().find(|set| set.name == name)
+    }
+
+    pub fn assignment(&self, pod_set: &str) -> Option<&Assignment> {
+        let assignments = &self.status.admission.as_ref()?.pod_set_assignments;
+        assignments.iter().find(|assignment| assignment.name == pod_set)
+    }
+
+    pub fn reclaimed(&self, pod_set: &str) -> u32 {
+        let mut entries = self.status.reclaimable_pods.iter();
+        entries.find(|entry| entry.name == pod_set).map_or(0, |entry| entry.count)
+    }
+
+    /// How many pods of the set it stands for, after those given back.
+    pub fn held(&self, set: &PodSet) -> u32 {
+        let assigned = self.assignment(&set.name).and_then(|assignment| assignment.count);
+        set.count.saturating_sub(self.reclaimed(&set.name)).min(assigned.unwrap_or(u32::MAX))
+    }
+
+    /// What the queue is charged for the set, or will be once it is admitted.
+    pub fn charge(&self, set: &PodSet) -> Resources {
+        let each = match self.assignment(&set.name) {
+            Some(assigned) => {
+                let count = assigned.count.unwrap_or(set.count);
+                assigned.resource_usage.map(|total| total.share(count))
+            }
+            None => set.template.spec.requests(),
+        };
+        each.times(self.held(set))
+    }
+
+    pub fn total_charge(&self) -> Resources {
+        self.spec.pod_sets.iter().map(|set| self.charge(set)).sum()
+    }
+}
+
+impl WorkloadStatus {
+    pub fn reclaim(&mut self, pod_set: &str, count: u32) {
+        self.reclaimable_pods.retain(|entry| entry.name != pod_set);
+        self.reclaimable_pods.push(Reclaimable { name: pod_set.to_owned(), count });
+    }
+}

@@ -1,0 +1,108 @@
+//! Requests to the API server, as data. Each is refused if its object changed since we saw it.
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{Kind, Meta, Workload, WorkloadStatus};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Target {
+    pub kind: Kind,
+    pub namespace: String,
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verb {
+    Create,
+    JsonPatch,
+    MergePatch,
+    MergeStatus,
+    Delete,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Write {
+    pub verb: Verb,
+    pub target: Target,
+    pub body: Value,
+    /// The UID and version of the state that it replaces.
+    pub basis: Option<(String, u64)>,
+}
+
+impl Target {
+    pub fn new(kind: Kind, namespace: &str, name: &str) -> Self {
+        Self { kind, namespace: namespace.to_owned(), name: name.to_owned() }
+    }
+
+    pub fn of(kind: Kind, meta: &Meta) -> Self {
+        Self::new(kind, &meta.namespace, &meta.name)
+    }
+
+    /// Names can come from users' annotations and owner references, so they are escaped.
+    pub fn path(&self) -> String {
+        let name: String = form_urlencoded::byte_serialize(self.name.as_bytes()).collect();
+        format!("{}/{name}", self.kind.path(&self.namespace))
+    }
+}
+
+impl std::fmt::Display for Target {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.kind.name(), self.name)
+    }
+}
+
+impl Write {
+    pub fn create(workload: &Workload) -> Self {
+        let mut body = json!(workload);
+        body["apiVersion"] = Kind::Workload.api_version().into();
+        body["kind"] = Kind::Workload.name().into();
+        Self { verb: Verb::Create, target: workload.target(), body, basis: None }
+    }
+
+    /// Changes only the fields that differ between two projections of one object.
+    pub fn edit<T: Serialize>(kind: Kind, meta: &Meta, before: &T, after: &T) -> Self {
+        // Replacing the version makes a stale patch fail as a conflict; testing it would not.
+        let guard = json!({"op": "replace", "path": "/metadata/resourceVersion", "value": meta.resource_version});
+        let changes = difference(before, after).0.into_iter().map(|change| json!(change));
+        let body = std::iter::once(guard).chain(changes).collect();
+        Self::guarded(Verb::JsonPatch, kind, meta, body)
+    }
+
+    /// A merge patch, which replaces lists whole.
+    pub fn merge(verb: Verb, kind: Kind, meta: &Meta, mut body: Value) -> Self {
+        body["metadata"]["resourceVersion"] = meta.resource_version.as_str().into();
+        Self::guarded(verb, kind, meta, body)
+    }
+
+    /// Sends the status fields that `change` touches.
+    pub fn status(workload: &Workload, change: impl FnOnce(&mut WorkloadStatus)) -> Self {
+        let mut status = workload.status.clone();
+        change(&mut status);
+        let (before, mut after) = (json!(workload.status), json!(status));
+        if let Some(fields) = after.as_object_mut() {
+            fields.retain(|name, value| before[name] != *value);
+        }
+        Self::merge(Verb::MergeStatus, Kind::Workload, &workload.meta, json!({"status": after}))
+    }
+
+    pub fn delete(kind: Kind, meta: &Meta) -> Self {
+        let preconditions = json!({"uid": meta.uid, "resourceVersion": meta.resource_version});
+        let body = json!({"preconditions": preconditions, "propagationPolicy": "Background"});
+        Self::guarded(Verb::Delete, kind, meta, body)
+    }
+
+    fn guarded(verb: Verb, kind: Kind, meta: &Meta, body: Value) -> Self {
+        Self {
+            verb,
+            target: Target::of(kind, meta),
+            body,
+            basis: Some((meta.uid.clone(), meta.version())),
+        }
+    }
+}
+
+/// The JSON patch from one projection to another, which also applies to the whole object.
+pub fn difference<T: Serialize>(before: &T, after: &T) -> json_patch::Patch {
+    json_patch::diff(&json!(before), &json!(after))
+}

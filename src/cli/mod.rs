@@ -1,0 +1,88 @@
+//! The command line.
+
+mod files;
+mod output;
+mod plan;
+mod run;
+
+use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context as _, anyhow};
+use clap::{Args, Parser, Subcommand};
+
+use crate::config::{Config, Gates};
+
+/// Exact Kueue quota accounting for KubeRay
+#[derive(Parser)]
+#[command(name = "rayquota", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the controller and its webhook
+    Run(run::Options),
+    /// Show what manifests would reserve
+    Plan(plan::Options),
+}
+
+#[derive(Args)]
+struct ConfigOptions {
+    /// The configuration file
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Feature gates, which beat those in the file
+    #[arg(long, value_name = "NAME=BOOL,...")]
+    feature_gates: Vec<Gates>,
+}
+
+impl ConfigOptions {
+    fn load(&self) -> anyhow::Result<Config> {
+        self.load_or(Config::default())
+    }
+
+    fn load_or(&self, fallback: Config) -> anyhow::Result<Config> {
+        let mut config = match &self.config {
+            None => fallback,
+            Some(path) => {
+                let parsed = files::read(path).and_then(|bytes| Config::parse(&bytes));
+                parsed
+                    .map_err(|error| anyhow!(error))
+                    .with_context(|| path.display().to_string())?
+            }
+        };
+        self.feature_gates.iter().for_each(|gates| config.feature_gates.override_with(gates));
+        Ok(config)
+    }
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    match execute(Cli::parse().command) {
+        Ok(code) => code,
+        Err(error)
+            if error
+                .downcast_ref::<std::io::Error>()
+                .is_some_and(|io| io.kind() == ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            output::complain("error", &format!("{error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn execute(command: Command) -> anyhow::Result<ExitCode> {
+    // One thread is plenty: the API server is the bottleneck, and each thread costs memory.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    match command {
+        Command::Run(options) => runtime.block_on(run::run(options)),
+        Command::Plan(options) => plan::plan(&options),
+    }
+}

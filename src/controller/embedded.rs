@@ -1,0 +1,62 @@
+//! The loop behind `--admission=embedded`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::sync::Notify;
+
+use crate::api::Kind;
+use crate::quota::admitter;
+use crate::state::State;
+use crate::world::{Lag, Reply, Trust};
+
+const RETRY: Duration = Duration::from_secs(1);
+const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
+
+/// Runs a round whenever `changed` says so, once the cache shows the last round's writes.
+pub async fn run(state: Arc<State>, changed: Arc<Notify>) {
+    let mut lag = Lag::default();
+    loop {
+        let pause = round(&state, &mut lag).await.unwrap_or_else(|error| {
+            tracing::warn!(error, "embedded admission will retry");
+            RETRY
+        });
+        tokio::time::timeout(pause, changed.notified()).await.ok();
+    }
+}
+
+async fn round(state: &State, lag: &mut Lag) -> Result<Duration, String> {
+    let trust = lag.trust(&state.cache.read(), Timestamp::now());
+    match trust {
+        Trust::Cache => {}
+        Trust::Wait => return Ok(RETRY),
+        Trust::Nothing => {
+            // An admission that we missed would be given out twice.
+            let workloads = state
+                .cluster
+                .list(Kind::Workload, "", "")
+                .await
+                .map_err(|error| error.to_string())?;
+            lag.saw(workloads.iter(), &state.cache.read(), Timestamp::now());
+            return Ok(Duration::ZERO);
+        }
+    }
+    let now = Timestamp::now();
+    let (writes, wake_at) = {
+        let cache = state.cache.read();
+        let round = admitter::round(&cache, now);
+        (round.writes, round.wake_at)
+    };
+    let mut failure = None;
+    for write in &writes {
+        let reply = state.cluster.write(write).await;
+        lag.wrote(write, &reply, &state.cache.read(), now);
+        if let Reply::Refused(why) | Reply::Unknown(why) = reply {
+            failure = Some(format!("cannot write {}: {why}", write.target));
+        }
+    }
+    let pause = wake_at
+        .map_or(LONGEST_SLEEP, |time| now.duration_until(time).unsigned_abs().min(LONGEST_SLEEP));
+    failure.map_or(Ok(if writes.is_empty() { pause } else { RETRY }), Err)
+}

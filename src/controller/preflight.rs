@@ -1,0 +1,181 @@
+//! What must be in place before the controller can work, and what to do if it is not.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::future::try_join_all;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::watch::Source;
+use crate::api::Kind;
+use crate::cluster::{Cluster, Error};
+use crate::webhook::certificates::{SECRET, WEBHOOK_CONFIGURATION};
+
+pub const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+const WORKLOAD_CRD: &str = "workloads.kueue.x-k8s.io";
+const ADMISSION_GROUP: &str = "admissionregistration.k8s.io";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Permission {
+    pub group: &'static str,
+    pub resource: &'static str,
+    pub verb: &'static str,
+    /// Empty for all objects.
+    pub name: &'static str,
+}
+
+impl std::fmt::Display for Permission {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let group =
+            if self.group.is_empty() { String::new() } else { format!(" in {}", self.group) };
+        write!(f, "{} {}{group}", self.verb, [self.resource, self.name].join(" ").trim_end())
+    }
+}
+
+/// Exactly what the shipped roles grant.
+pub fn permissions(embedded: bool) -> BTreeSet<Permission> {
+    let of_kind =
+        |kind: Kind, verbs: &'static [&'static str]| (kind.group(), kind.plural(), verbs, "");
+    let kueue = Kind::Workload.group();
+    let mut rules: Vec<_> = Source::all(embedded)
+        .iter()
+        .map(|source| of_kind(source.kind, &["list", "watch"]))
+        .collect();
+    rules.extend([
+        of_kind(Kind::RayCluster, &["get", "patch", "delete"]),
+        of_kind(Kind::RayJob, &["get", "patch"]),
+        of_kind(Kind::RayService, &["get", "patch"]),
+        of_kind(Kind::Workload, &["create", "patch", "delete"]),
+        of_kind(Kind::Pod, &["patch", "delete"]),
+        of_kind(Kind::Job, &["patch"]),
+        of_kind(Kind::Namespace, &["get"]),
+        of_kind(Kind::LocalQueue, &["get"]),
+        (kueue, "workloads/status", &["patch"], ""),
+        ("events.k8s.io", "events", &["get", "create"], ""),
+        ("apiextensions.k8s.io", "customresourcedefinitions", &["get"], WORKLOAD_CRD),
+        (
+            ADMISSION_GROUP,
+            "mutatingwebhookconfigurations",
+            &["get", "patch"],
+            WEBHOOK_CONFIGURATION,
+        ),
+        ("", "secrets", &["get", "patch"], SECRET),
+    ]);
+    if embedded {
+        rules.push((kueue, "clusterqueues/status", &["patch"], ""));
+        rules.push((ADMISSION_GROUP, "validatingwebhookconfigurations", &["list"], ""));
+    }
+    let each = rules.into_iter().flat_map(|(group, resource, verbs, name)| {
+        verbs.iter().map(move |verb| Permission { group, resource, verb, name })
+    });
+    each.collect()
+}
+
+/// Those that `user` lacks; with `None`, those that the caller lacks.
+pub async fn missing_permissions(
+    cluster: &Cluster,
+    user: Option<&Value>,
+    namespace: &str,
+    embedded: bool,
+) -> Result<Vec<Permission>, Error> {
+    let check = async |permission: Permission| {
+        let (resource, subresource) =
+            permission.resource.split_once('/').unwrap_or((permission.resource, ""));
+        let mut spec = user.cloned().unwrap_or_else(|| json!({}));
+        spec["resourceAttributes"] = json!({
+            "namespace": if resource == "secrets" { namespace } else { "" },
+            "group": permission.group,
+            "resource": resource,
+            "subresource": subresource,
+            "verb": permission.verb,
+            "name": permission.name,
+        });
+        let reviews =
+            if user.is_some() { "subjectaccessreviews" } else { "selfsubjectaccessreviews" };
+        let review: Value = cluster
+            .post(&format!("/apis/authorization.k8s.io/v1/{reviews}"), &json!({"spec": spec}))
+            .await?;
+        Ok::<_, Error>((review["status"]["allowed"] != true).then_some(permission))
+    };
+    let permissions: Vec<Permission> = permissions(embedded).into_iter().collect();
+    let mut missing = Vec::new();
+    for some in permissions.chunks(4) {
+        missing.extend(try_join_all(some.iter().cloned().map(&check)).await?.into_iter().flatten());
+    }
+    Ok(missing)
+}
+
+/// One line for each project whose CRDs are missing or too old.
+pub async fn missing_crds(cluster: &Cluster) -> Result<Vec<String>, Error> {
+    let mut faults = Vec::new();
+    for (sample, fix) in [(Kind::RayCluster, "KubeRay v1.7"), (Kind::Workload, "Kueue v0.19")] {
+        let version = sample.api_version();
+        let served: Value = cluster.get(&format!("/apis/{version}")).await?.unwrap_or_default();
+        let is_served = |kind: &Kind| {
+            served["resources"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .any(|found| found["name"] == kind.plural())
+        };
+        let kinds = Source::all(true)
+            .into_iter()
+            .map(|source| source.kind)
+            .filter(|kind| kind.api_version() == version);
+        let missing: Vec<String> = kinds
+            .filter(|kind| !is_served(kind))
+            .map(|kind| format!("{}.{}", kind.plural(), kind.group()))
+            .collect();
+        if !missing.is_empty() {
+            faults.push(format!(
+                "the CRDs {} are not served as {version}; install {fix}",
+                missing.join(", ")
+            ));
+        }
+    }
+    Ok(faults)
+}
+
+/// Known by its webhook for Workloads, whatever its release is called.
+pub async fn is_kueue_installed(cluster: &Cluster) -> Result<bool, Error> {
+    let all: Value = cluster
+        .get(&format!("/apis/{ADMISSION_GROUP}/v1/validatingwebhookconfigurations"))
+        .await?
+        .unwrap_or_default();
+    let mut hooks = all["items"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|item| item["webhooks"].as_array())
+        .flatten();
+    Ok(hooks.any(|hook| hook["name"] == "vworkload.kb.io"))
+}
+
+/// The most PodSets that the installed Workload CRD allows, if it says.
+pub async fn pod_set_limit(cluster: &Cluster) -> Result<Option<usize>, Error> {
+    let Some(crd) = cluster.get::<Box<RawValue>>(&format!("{CRDS}/{WORKLOAD_CRD}")).await? else {
+        return Ok(None);
+    };
+    let versions =
+        descend(&crd, &["spec", "versions"]).and_then(|list| serde_json::from_str(list.get()).ok());
+    let is_ours = |version: &&RawValue| {
+        descend(version, &["name"]).is_some_and(|name| name.get() == r#""v1beta2""#)
+    };
+    let version = versions.and_then(|versions: Vec<&RawValue>| versions.into_iter().find(is_ours));
+    let path =
+        ["schema", "openAPIV3Schema", "properties", "spec", "properties", "podSets", "maxItems"];
+    Ok(version.and_then(|version| descend(version, &path)?.get().parse().ok()))
+}
+
+/// Walks the text, since the whole schema would take tens of megabytes as a tree.
+fn descend<'a>(json: &'a RawValue, path: &[&str]) -> Option<&'a RawValue> {
+    path.iter().try_fold(json, |node, field| {
+        serde_json::from_str::<BTreeMap<&str, &RawValue>>(node.get()).ok()?.remove(field)
+    })
+}
+
+pub async fn own_username(cluster: &Cluster) -> Result<String, Error> {
+    let review: Value =
+        cluster.post("/apis/authentication.k8s.io/v1/selfsubjectreviews", &json!({})).await?;
+    Ok(review["status"]["userInfo"]["username"].as_str().unwrap_or_default().to_owned())
+}

@@ -1,0 +1,186 @@
+//! Keeping the cache in step with the API server.
+
+use std::borrow::Cow;
+use std::collections::{BTreeSet, HashSet};
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures::StreamExt;
+use jiff::Timestamp;
+use kube::api::{Api, ObjectMeta};
+use kube::core::DynamicResourceScope;
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{self, Event};
+use serde::{Deserialize, Deserializer, de};
+use serde_json::value::RawValue;
+use tokio::sync::oneshot;
+
+use crate::api::{Kind, Object, keys};
+use crate::state::State;
+use crate::world::{ClaimId, World};
+
+/// One watch. Pods take two, because no label is common to cluster and submitter pods.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Source {
+    pub kind: Kind,
+    pub selector: &'static str,
+}
+
+const CLUSTER_PODS: Source = Source { kind: Kind::Pod, selector: "ray.io/node-type" };
+const SUBMITTER_PODS: Source =
+    Source { kind: Kind::Pod, selector: "ray.io/originated-from-crd=RayJob,!ray.io/node-type" };
+
+impl Source {
+    pub fn all(with_cluster_queues: bool) -> Vec<Self> {
+        use Kind::*;
+        let kinds = [
+            RayCluster,
+            RayJob,
+            RayService,
+            Workload,
+            LocalQueue,
+            ResourceFlavor,
+            WorkloadPriorityClass,
+            AdmissionCheck,
+            PriorityClass,
+            Namespace,
+            LimitRange,
+        ];
+        let kinds = kinds.into_iter().chain(with_cluster_queues.then_some(ClusterQueue));
+        kinds
+            .map(|kind| Self { kind, selector: "" })
+            .chain([CLUSTER_PODS, SUBMITTER_PODS])
+            .collect()
+    }
+
+    fn delivers(self, object: &Object) -> bool {
+        let is_cluster_pod = object.meta().label(keys::RAY_NODE_TYPE).is_some();
+        object.kind() == self.kind
+            && (self.kind != Kind::Pod || is_cluster_pod == (self == CLUSTER_PODS))
+    }
+}
+
+/// Runs for ever. Signals `filled` after the first full list, and calls `changed` on every change.
+pub async fn follow(
+    state: Arc<State>,
+    source: Source,
+    filled: oneshot::Sender<()>,
+    changed: impl Fn(BTreeSet<ClaimId>),
+) {
+    let api: Api<Undecoded> = Api::all_with(state.cluster.client.clone(), &source.kind);
+    let config = watcher::Config::default().labels(source.selector).page_size(200);
+    let mut events = pin!(watcher::watcher(api, config).default_backoff());
+    let (mut filled, mut listed) = (Some(filled), Vec::new());
+    while let Some(event) = events.next().await {
+        let decode = |raw: Undecoded| raw.decode(source.kind);
+        match event {
+            Err(error) => tracing::warn!(%error, "cannot watch {}", source.kind.plural()),
+            Ok(Event::Init) => listed.clear(),
+            Ok(Event::InitApply(raw)) => listed.extend(decode(raw)),
+            Ok(Event::InitDone) => {
+                // All at once: a list in part could show a replaced slice without its successor.
+                changed(replace(&mut state.cache.write(), source, std::mem::take(&mut listed)));
+                filled.take().map(|filled| filled.send(()));
+            }
+            Ok(Event::Apply(raw)) => {
+                changed(
+                    decode(raw)
+                        .map(|object| state.cache.write().apply(object, Timestamp::now()))
+                        .unwrap_or_default(),
+                );
+            }
+            Ok(Event::Delete(raw)) => {
+                let uid = raw.metadata.uid.clone().unwrap_or_default();
+                let (object, mut cache) = (decode(raw), state.cache.write());
+                changed(match object {
+                    Some(object) => cache.remove(&object),
+                    None => cache.forget(&uid),
+                });
+            }
+        }
+    }
+}
+
+fn replace(cache: &mut World, source: Source, listed: Vec<Object>) -> BTreeSet<ClaimId> {
+    let uids: HashSet<&str> = listed.iter().map(|object| object.meta().uid.as_str()).collect();
+    let is_gone =
+        |object: &&Object| source.delivers(object) && !uids.contains(object.meta().uid.as_str());
+    let gone: Vec<String> =
+        cache.objects().filter(is_gone).map(|object| object.meta().uid.clone()).collect();
+    let names: BTreeSet<_> = listed.iter().map(Object::target).collect();
+    let unset: Vec<_> = cache
+        .catalog
+        .targets()
+        .filter(|t| t.kind == source.kind && !names.contains(t))
+        .cloned()
+        .collect();
+
+    let mut touched: BTreeSet<ClaimId> = gone.iter().flat_map(|uid| cache.forget(uid)).collect();
+    touched.extend(unset.into_iter().flat_map(|target| cache.set(target, None)));
+    touched.extend(listed.into_iter().flat_map(|object| cache.apply(object, Timestamp::now())));
+    touched
+}
+
+/// An object as it came. Were the watcher to decode it, one bad object would stall all the others.
+#[derive(Clone, Debug)]
+struct Undecoded {
+    metadata: ObjectMeta,
+    json: Box<RawValue>,
+}
+
+impl Undecoded {
+    fn decode(self, kind: Kind) -> Option<Object> {
+        let skip = |error| {
+            tracing::warn!(uid = self.metadata.uid, error, "skipping an unreadable {}", kind.name())
+        };
+        Object::decode(kind, self.json.get()).map_err(skip).ok()
+    }
+}
+
+impl<'de> Deserialize<'de> for Undecoded {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Head {
+            metadata: Identity,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Identity {
+            uid: Option<String>,
+            resource_version: Option<String>,
+        }
+        let json = Box::<RawValue>::deserialize(deserializer)?;
+        let Identity { uid, resource_version } =
+            serde_json::from_str::<Head>(json.get()).map_err(de::Error::custom)?.metadata;
+        Ok(Self { metadata: ObjectMeta { uid, resource_version, ..ObjectMeta::default() }, json })
+    }
+}
+
+impl kube::Resource for Undecoded {
+    type DynamicType = Kind;
+    type Scope = DynamicResourceScope;
+
+    fn kind(kind: &Kind) -> Cow<'_, str> {
+        kind.name().into()
+    }
+
+    fn group(kind: &Kind) -> Cow<'_, str> {
+        kind.group().into()
+    }
+
+    fn version(kind: &Kind) -> Cow<'_, str> {
+        kind.api_version().rsplit('/').next().unwrap_or_default().into()
+    }
+
+    fn plural(kind: &Kind) -> Cow<'_, str> {
+        kind.plural().into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}

@@ -1,0 +1,100 @@
+//! A small HTTP/1 server, with or without TLS.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use http::{Request, StatusCode};
+use http_body_util::Full;
+use hyper::body::{Bytes, Incoming};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::server::graceful::{GracefulShutdown, Watcher};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+
+pub type Response = http::Response<Full<Bytes>>;
+
+/// Longer than the API server keeps an idle connection, so that we never close one under it.
+const IDLE: Duration = Duration::from_secs(120);
+const HANDSHAKE: Duration = Duration::from_secs(10);
+const DRAIN: Duration = Duration::from_secs(10);
+
+pub fn respond(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(Full::new(body.into()));
+    *response.status_mut() = status;
+    response
+        .headers_mut()
+        .insert(http::header::CONTENT_TYPE, http::HeaderValue::from_static(content_type));
+    response
+}
+
+pub fn text(status: StatusCode, message: impl Into<Bytes>) -> Response {
+    respond(status, "text/plain; charset=utf-8", message)
+}
+
+/// Serves until `stop`, then lets the requests in flight finish.
+pub async fn serve<H, F>(
+    listener: TcpListener,
+    tls: Option<TlsAcceptor>,
+    handler: H,
+    stop: impl Future<Output = ()>,
+) where
+    H: Fn(Request<Incoming>) -> F + Clone + Send + 'static,
+    F: Future<Output = Response> + Send + 'static,
+{
+    let connections = GracefulShutdown::new();
+    let accept = async {
+        loop {
+            let socket = match listener.accept().await {
+                Ok((socket, _)) => socket,
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                    continue;
+                }
+            };
+            socket.set_nodelay(true).ok();
+            let (tls, handler, watcher) = (tls.clone(), handler.clone(), connections.watcher());
+            tokio::spawn(async move {
+                match tls {
+                    None => converse(socket, handler, watcher).await,
+                    Some(tls) => match timeout(HANDSHAKE, tls.accept(socket)).await {
+                        Ok(Ok(stream)) => converse(stream, handler, watcher).await,
+                        failure => tracing::debug!(?failure, "TLS handshake failed"),
+                    },
+                }
+            });
+        }
+    };
+    tokio::select! {
+        () = accept => {}
+        () = stop => {}
+    }
+    drop(listener);
+    timeout(DRAIN, connections.shutdown()).await.ok();
+}
+
+async fn converse<H, F>(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    handler: H,
+    watcher: Watcher,
+) where
+    H: Fn(Request<Incoming>) -> F + Send + 'static,
+    F: Future<Output = Response> + Send + 'static,
+{
+    let service = service_fn(move |request| {
+        let response = handler(request);
+        async { Ok::<_, Infallible>(response.await) }
+    });
+    let mut server = http1::Builder::new();
+    let connection = server
+        .timer(TokioTimer::new())
+        .header_read_timeout(IDLE)
+        .serve_connection(TokioIo::new(stream), service);
+    if let Err(error) = watcher.watch(connection).await {
+        tracing::debug!(%error, "connection ended");
+    }
+}

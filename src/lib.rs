@@ -1,0 +1,32 @@
+//! Exact Kueue quota accounting for KubeRay.
+//!
+//! A module uses only those listed after it. Below the line there is no I/O and no clock.
+//!
+//! ```text
+//! cli
+//! controller, webhook        watches, writes, admission requests
+//! state, metrics, cluster, http
+//! ----------------------------------------------------------------
+//! quota, review              what fits; what the webhook makes of an edit
+//! lifecycle                  a claim and the time -> the next step
+//! podsets, world             Ray spec -> PodSets; observed objects -> claims
+//! config, input, api
+//! ```
+
+mod api;
+mod cli;
+mod cluster;
+mod config;
+mod controller;
+mod http;
+mod input;
+mod lifecycle;
+mod metrics;
+mod podsets;
+mod quota;
+mod review;
+mod state;
+mod webhook;
+mod world;
+
+pub use cli::main;

@@ -1,0 +1,41 @@
+use jiff::Timestamp;
+use kube::core::SelectorExt;
+
+use crate::api::{Ray, keys};
+use crate::config::Config;
+use crate::podsets::Rules;
+use crate::world::Catalog;
+
+/// What a decision may depend on besides the objects that it is about.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub config: &'a Config,
+    pub catalog: &'a Catalog,
+    pub now: Timestamp,
+}
+
+impl Context<'_> {
+    pub fn rules(&self, namespace: &str) -> Rules<'_> {
+        Rules { config: self.config, default_requests: self.catalog.default_requests(namespace) }
+    }
+
+    pub fn selects_namespace(&self, namespace: &str) -> bool {
+        self.config
+            .managed_jobs_namespace_selector
+            .matches(&self.catalog.namespace_labels(namespace))
+    }
+
+    /// Whether the object's labels and namespace put it in our care.
+    pub fn is_in_scope(&self, ray: &Ray) -> bool {
+        let has_queue = ray.meta.label(keys::QUEUE).is_some_and(|queue| !queue.is_empty());
+        (has_queue || self.config.manage_jobs_without_queue_name)
+            && self.selects_namespace(&ray.meta.namespace)
+    }
+
+    /// An object that we have started or changed stays ours when the scope shrinks.
+    pub fn manages(&self, ray: &Ray) -> bool {
+        [keys::STARTED, keys::PARKED_POLICY].iter().any(|key| ray.meta.annotation(key).is_some())
+            || ray.meta.has_finalizer(keys::CLEANUP_FINALIZER)
+            || self.is_in_scope(ray)
+    }
+}

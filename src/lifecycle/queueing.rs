@@ -1,0 +1,233 @@
+//! Without quota: keep exactly one Workload in the queue, and keep it true.
+
+use jiff::SignedDuration;
+use serde_json::{Value, json};
+
+use super::draft::{self, Applicant};
+use super::{Note, Outcome, Situation, Step};
+use crate::api::{Condition, ConditionType, Kind, PodSet, Role, Verb, Workload, Write, keys};
+use crate::podsets::{Fingerprint, faults, growth};
+
+/// Most Workloads are admitted or turned down sooner, and then a second event would be noise.
+const SILENT_WAIT: SignedDuration = SignedDuration::from_secs(15);
+
+impl<'a> Situation<'a> {
+    pub(super) fn queue(&self) -> Outcome {
+        if let Some(step) = self.stop_unreserved() {
+            return Ok(Some(step));
+        }
+        if let Some(name) = self.claim.prebuilt_workload() {
+            return self.queue_prebuilt(name);
+        }
+        let waiting = self.pending().next();
+        // Asking earlier could take the quota that the borrowed cluster is waiting for.
+        let borrows = self.claim.subject.is_some_and(|subject| subject.borrows_cluster());
+        if borrows && waiting.is_none() && !self.claim.pods.iter().any(|pod| !pod.ended) {
+            return Ok(None);
+        }
+        match self.full_draft() {
+            Ok(draft) => Ok(self.ask_for(&draft, waiting)),
+            Err(obstacle) => self.withdraw_all_but(None).map(Some).ok_or(obstacle),
+        }
+    }
+
+    pub(super) fn leave_queue(&self) -> Option<Step> {
+        let waiting = self.pending().next()?;
+        if let Some(step) = self.finish(waiting) {
+            return Some(step);
+        }
+        if self.is_prebuilt(waiting) {
+            return (!waiting.is_on_hold()).then(|| self.set_hold(waiting, true));
+        }
+        self.withdraw_all_but(None)
+    }
+
+    pub(super) fn pending(&self) -> impl Iterator<Item = &'a Workload> {
+        self.claim.workloads.iter().copied().filter(|w| w.is_pending() && !w.meta.is_terminating())
+    }
+
+    pub(super) fn applicant(&self) -> Option<Applicant<'a>> {
+        Some(Applicant { owner: self.claim.owner()?, subject: self.claim.subject? })
+    }
+
+    /// The Workload for the whole claim, or why there can be none.
+    pub(super) fn full_draft(&self) -> Result<Workload, Note> {
+        let sets = self.wanted_sets();
+        let blueprint = self.blueprint();
+        let limit = self.context.catalog.pod_set_limit;
+        if let Some(fault) = blueprint.iter().flat_map(|ray| faults(ray, &sets, limit)).next() {
+            return Err(cannot_queue(fault));
+        }
+        Ok(draft::seal(self.draft(sets)?, blueprint.as_ref().map(Fingerprint::of).as_ref()))
+    }
+
+    pub(super) fn draft(&self, sets: Vec<PodSet>) -> Result<Workload, Note> {
+        let applicant = self.applicant().ok_or_else(|| cannot_queue("it is gone"))?;
+        let mut draft = applicant.draft(sets, self.context);
+        applicant.set_priority(&mut draft.spec, self.context).map_err(cannot_queue)?;
+        Ok(draft)
+    }
+
+    /// Makes `draft` the one pending Workload. Updating `waiting` keeps its place in the queue.
+    pub(super) fn ask_for(&self, draft: &Workload, waiting: Option<&Workload>) -> Option<Step> {
+        if let Some(step) = self.withdraw_all_but(waiting) {
+            return Some(step);
+        }
+        let Some(waiting) = waiting else {
+            let is_taken = self.claim.workloads.iter().any(|old| old.meta.name == draft.meta.name);
+            return (!is_taken).then(|| Step::new("create-workload", Write::create(draft)));
+        };
+        if !draft::is_same(waiting, draft) {
+            return Some(update(waiting, draft));
+        }
+        self.make_admissible(waiting)
+    }
+
+    /// Clears what would keep a pending Workload out of the queue, or get it too little.
+    fn make_admissible(&self, waiting: &Workload) -> Option<Step> {
+        if waiting.is_on_hold() {
+            return Some(self.set_hold(waiting, false));
+        }
+        let clear = || Write::status(waiting, |status| status.reclaimable_pods.clear());
+        (!waiting.status.reclaimable_pods.is_empty()).then(|| Step::new("clear-reclaimed", clear()))
+    }
+
+    pub(super) fn withdraw_all_but(&self, keep: Option<&Workload>) -> Option<Step> {
+        let mut others =
+            self.pending().filter(|other| keep.is_none_or(|keep| keep.meta.uid != other.meta.uid));
+        others.next().map(Step::delete_workload)
+    }
+
+    pub(super) fn is_prebuilt(&self, workload: &Workload) -> bool {
+        self.claim.prebuilt_workload() == Some(&workload.meta.name)
+    }
+
+    /// A prebuilt Workload is the user's: we never create, change or delete it.
+    fn queue_prebuilt(&self, name: &str) -> Outcome {
+        let prebuilt = self.claim.workloads.iter().find(|workload| self.is_prebuilt(workload));
+        if let Some(step) = self.withdraw_all_but(prebuilt.copied()) {
+            return Ok(Some(step));
+        }
+        let missing = || {
+            cannot_queue(format!(
+                "the prebuilt Workload {name:?} does not exist, or has another owner"
+            ))
+        };
+        let prebuilt = prebuilt.ok_or_else(missing)?;
+        if let Some(finished) = prebuilt.condition(ConditionType::FINISHED).filter(|c| c.is_true())
+        {
+            return Err(cannot_queue(format!(
+                "the prebuilt Workload {name:?} is finished: {}",
+                finished.message
+            )));
+        }
+        Ok(self.finish_if_out_of_sync(prebuilt).or_else(|| self.make_admissible(prebuilt)))
+    }
+
+    pub(super) fn finish_if_out_of_sync(&self, prebuilt: &Workload) -> Option<Step> {
+        let mut wanted = self.wanted_sets();
+        wanted.retain(|set| set.role() != Role::RedisCleanup);
+        let shortfall = growth(&prebuilt.spec.pod_sets, &wanted).into_iter().next()?;
+        let message = format!("It does not cover the Ray object: {shortfall}");
+        Some(self.set_condition(
+            "finish",
+            prebuilt,
+            Condition::new(ConditionType::FINISHED, true, "OutOfSync", message),
+        ))
+    }
+
+    fn set_hold(&self, workload: &Workload, on: bool) -> Step {
+        let (reason, message) =
+            if on { ("OnHold", "The Ray object is paused") } else { ("Pending", "") };
+        self.set_condition(
+            "hold",
+            workload,
+            Condition::new(ConditionType::QUOTA_RESERVED, false, reason, message),
+        )
+    }
+
+    pub(super) fn set_condition(
+        &self,
+        action: &'static str,
+        workload: &Workload,
+        condition: Condition,
+    ) -> Step {
+        let write = Write::status(workload, |status| {
+            condition.set_in(&mut status.conditions, self.context.now)
+        });
+        Step::new(action, write)
+    }
+
+    pub(super) fn waiting_notice(&self) -> Option<Note> {
+        let waiting = self.pending().next()?;
+        let verdict =
+            waiting.condition(ConditionType::QUOTA_RESERVED).filter(|c| !c.message.is_empty());
+        let why = if !waiting.is_active() {
+            format!("Workload {} is deactivated; set its spec.active to true", waiting.meta.name)
+        } else if waiting.spec.queue_name.is_empty() {
+            format!("it names no queue; add the label {}", keys::QUEUE)
+        } else if let Some(verdict) = verdict {
+            verdict.message.clone()
+        } else if self.has_passed(waiting.meta.creation_timestamp, SILENT_WAIT) {
+            format!("it is in LocalQueue {}, and its turn has not come", waiting.spec.queue_name)
+        } else {
+            return None;
+        };
+        let asked = waiting.total_charge();
+        Some(if !self.reserved.is_empty() {
+            Note::normal(
+                "GrowthWaiting",
+                format!("New pods wait for quota, and running ones are untouched: {why}"),
+            )
+        } else if self.predates_us() {
+            Note::warning(
+                "Unadmitted",
+                format!(
+                    "It was running before it was queued, and is left running without quota: {why}"
+                ),
+            )
+        } else if !self.claim.is_first_of_service() {
+            Note::normal(
+                "UpgradeWaiting",
+                format!("The old cluster keeps serving while the new one waits for {asked}: {why}"),
+            )
+        } else {
+            Note::normal("Waiting", format!("Waiting for {asked}: {why}"))
+        })
+    }
+}
+
+fn cannot_queue(why: impl std::fmt::Display) -> Note {
+    Note::warning("CannotQueue", format!("Cannot be queued: {why}"))
+}
+
+fn update(waiting: &Workload, draft: &Workload) -> Step {
+    let ours = [keys::ELASTIC, keys::SLICE_REPLACES, keys::FIRST_SLICE, keys::FINGERPRINT];
+    let outdated = waiting
+        .meta
+        .annotations
+        .keys()
+        .filter(|key| draft::is_passed_on(key) || ours.contains(&key.as_str()));
+    let mut annotations: serde_json::Map<String, Value> =
+        outdated.map(|key| (key.clone(), Value::Null)).collect();
+    // Kueue lets an admission gate be removed, but never added.
+    let is_allowed =
+        |key: &String| key != keys::GATED_BY || waiting.meta.annotations.contains_key(key);
+    let current = draft.meta.annotations.iter().filter(|(key, _)| is_allowed(key));
+    annotations.extend(current.map(|(key, value)| (key.clone(), json!(value))));
+    let spec = &draft.spec;
+    let body = json!({
+        "metadata": {"labels": draft.meta.labels, "annotations": annotations},
+        "spec": {
+            "queueName": (!spec.queue_name.is_empty()).then_some(&spec.queue_name),
+            "podSets": spec.pod_sets,
+            "priorityClassRef": spec.priority_class_ref,
+            "priority": spec.priority,
+            "maximumExecutionTimeSeconds": spec.maximum_execution_time_seconds,
+        },
+    });
+    Step::new(
+        "update-workload",
+        Write::merge(Verb::MergePatch, Kind::Workload, &waiting.meta, body),
+    )
+}

@@ -1,0 +1,98 @@
+//! Prometheus series. No label holds the name of a Ray object.
+
+mod quota;
+
+use prometheus::{
+    HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder,
+    core::Collector, exponential_buckets,
+};
+
+use crate::config::{Config, Gate};
+use crate::lifecycle::Context;
+use crate::world::World;
+
+pub struct Metrics {
+    registry: Registry,
+    pub admission_wait: HistogramVec,
+    pub reconciles: IntCounterVec,
+    pub reconcile_duration: HistogramVec,
+    pub writes: IntCounterVec,
+    pub webhook_requests: IntCounterVec,
+    pub webhook_duration: HistogramVec,
+}
+
+impl Metrics {
+    pub fn new(config: &Config) -> prometheus::Result<Self> {
+        let registry = Registry::new();
+        let counter =
+            |name, help, labels| register(&registry, IntCounterVec::new(opts(name, help), labels)?);
+        let histogram = |name, help, labels, smallest| {
+            let opts = HistogramOpts::from(opts(name, help))
+                .buckets(exponential_buckets(smallest, 4.0, 10)?);
+            register(&registry, HistogramVec::new(opts, labels)?)
+        };
+        let gates = IntGaugeVec::new(
+            opts("feature_enabled", "Whether a feature gate is on"),
+            &["name", "stage"],
+        )?;
+        for gate in Gate::ALL {
+            gates
+                .with_label_values(&[gate.name(), gate.stage()])
+                .set(config.feature_gates.is_on(gate).into());
+        }
+        register(&registry, gates)?;
+        Ok(Self {
+            admission_wait: histogram(
+                "admission_wait_seconds",
+                "Time from joining a queue to starting",
+                &["cluster_queue"],
+                0.25,
+            )?,
+            reconciles: counter("reconcile_total", "Reconciliations, by result", &["result"])?,
+            reconcile_duration: histogram(
+                "reconcile_duration_seconds",
+                "Time that one reconciliation takes",
+                &[],
+                0.000_062_5,
+            )?,
+            writes: counter(
+                "writes_total",
+                "Writes to the API server, by step and result",
+                &["action", "result"],
+            )?,
+            webhook_requests: counter(
+                "webhook_requests_total",
+                "Admission requests, by kind and result",
+                &["kind", "result"],
+            )?,
+            webhook_duration: histogram(
+                "webhook_duration_seconds",
+                "Time inside the webhook",
+                &["kind"],
+                0.000_062_5,
+            )?,
+            registry,
+        })
+    }
+
+    /// Quota figures are worked out for each scrape, so they cannot drift from the objects.
+    pub fn render(&self, world: Option<(&World, &Context)>) -> prometheus::Result<String> {
+        let mut families = self.registry.gather();
+        if let Some((world, context)) = world {
+            families.extend(quota::registry(world, context)?.gather());
+        }
+        TextEncoder::new().encode_to_string(&families)
+    }
+}
+
+fn opts(name: &str, help: &str) -> Opts {
+    Opts::new(name, help).namespace("rayquota")
+}
+
+fn register<C: Collector + Clone + 'static>(
+    registry: &Registry,
+    collector: C,
+) -> prometheus::Result<C> {
+    registry.register(Box::new(collector.clone()))?;
+    Ok(collector)
+}

@@ -1,0 +1,95 @@
+use std::collections::BTreeMap;
+
+use prometheus::{GaugeVec, Registry};
+
+use super::{opts, register};
+use crate::api::Resources;
+use crate::lifecycle::{Context, Situation};
+use crate::quota::usage::usage;
+use crate::world::World;
+
+const LABELS: [&str; 3] = ["cluster_queue", "namespace", "role"];
+
+/// Sums stay exact until they are written out.
+#[derive(Default)]
+struct Sums(BTreeMap<Vec<String>, Resources>);
+
+impl Sums {
+    fn add(&mut self, labels: &[&str], amounts: &Resources) {
+        self.0
+            .entry(labels.iter().map(|&label| label.to_owned()).collect())
+            .or_default()
+            .add(amounts);
+    }
+
+    fn export(
+        self,
+        registry: &Registry,
+        name: &str,
+        help: &str,
+        extra: &[&str],
+    ) -> prometheus::Result<()> {
+        let gauges = register(
+            registry,
+            GaugeVec::new(opts(name, help), &[&LABELS, extra, &["resource"]].concat())?,
+        )?;
+        for (labels, amounts) in self.0 {
+            for (resource, amount) in amounts.iter() {
+                let values: Vec<&str> =
+                    labels.iter().map(String::as_str).chain([resource]).collect();
+                gauges.with_label_values(&values).set(amount.to_f64());
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn registry(world: &World, context: &Context) -> prometheus::Result<Registry> {
+    let registry = Registry::new();
+    let gauges = |name, help, labels| register(&registry, GaugeVec::new(opts(name, help), labels)?);
+    let stuck = gauges("stuck_pods", "Terminating pods that were given up on", &["namespace"])?;
+    let oldest = gauges(
+        "longest_wait_seconds",
+        "Age of the oldest pending Workload",
+        &["cluster_queue", "namespace"],
+    )?;
+    let [mut reserved, mut pending, mut used, mut uncovered]: [Sums; 4] = Default::default();
+
+    for id in world.claims() {
+        let claim = world.claim(&id);
+        let lines = usage(&claim, context);
+        for line in &lines {
+            let labels = [line.cluster_queue.as_str(), &id.namespace, line.role.name()];
+            reserved.add(&labels, &line.reserved);
+            pending.add(&labels, &line.pending);
+            used.add(&labels, &line.used);
+            if let Some((gap, excess)) = &line.uncovered {
+                uncovered.add(&[labels.as_slice(), &[gap.name()]].concat(), excess);
+            }
+        }
+        let waiting = claim.workloads.iter().find(|workload| workload.is_pending());
+        if let Some((line, since)) =
+            lines.iter().find(|line| line.pending_pods > 0).zip(waiting.and_then(|w| w.queued_at()))
+        {
+            let gauge = oldest.with_label_values(&[&line.cluster_queue, &id.namespace]);
+            gauge.set(gauge.get().max(context.now.duration_since(since).as_secs_f64().floor()));
+        }
+        let terminating =
+            || claim.pods.iter().filter(|pod| pod.is_live() && pod.meta.is_terminating());
+        if !lines.is_empty() && terminating().next().is_some() {
+            let situation = Situation::new(&claim, context);
+            let count = terminating().filter(|pod| situation.is_stuck(&pod.meta)).count();
+            stuck.with_label_values(&[&id.namespace]).add(count as f64);
+        }
+    }
+    reserved.export(&registry, "resource_reserved", "Quota reserved, in cores and bytes", &[])?;
+    pending.export(&registry, "resource_pending", "Quota waited for, in cores and bytes", &[])?;
+    used.export(&registry, "resource_used", "What live pods request, in cores and bytes", &[])?;
+    uncovered.export(
+        &registry,
+        "resource_uncovered",
+        "What live pods request beyond their reservation",
+        &["reason"],
+    )?;
+    Ok(registry)
+}

@@ -1,0 +1,167 @@
+//! From a Ray spec to the pods that KubeRay v1.7 creates for it.
+
+mod faults;
+mod growth;
+mod injected;
+#[cfg(test)]
+mod tests;
+mod topology;
+
+pub use faults::{Fault, faults, is_dns_label};
+pub use growth::{Fingerprint, Growth, growth};
+
+use crate::api::{
+    ClusterSpec, Container, JobSpec, PodSet, PodSpec, Ray, Requirements, Resources, Role,
+    SubmissionMode, Template, WorkerGroup, keys,
+};
+use crate::config::{CleanupPlacement, Config};
+
+/// What shapes a pod besides its Ray object.
+pub struct Rules<'a> {
+    pub config: &'a Config,
+    /// From the namespace's LimitRanges.
+    pub default_requests: Resources,
+}
+
+/// `head`, the worker groups, `submitter`, then `redis-cleanup`.
+pub fn pod_sets(ray: &Ray, rules: &Rules) -> Vec<PodSet> {
+    let mut sets = Vec::new();
+    let mut cleanup = None;
+    if let Some(cluster) = ray.cluster() {
+        let mut head = single(Role::Head, head_pod(ray, cluster, rules.config), rules);
+        if ray.uses_redis() && rules.config.accounts_for_cleanup() {
+            let set = single(Role::RedisCleanup, cleanup_pod(cluster), rules);
+            match rules.config.redis_cleanup.placement {
+                CleanupPlacement::PodSet => cleanup = Some(set),
+                CleanupPlacement::Head => raise(&mut head.template.spec, &set.template.spec),
+            }
+        }
+        sets.push(head);
+        sets.extend(cluster.worker_group_specs.iter().map(|group| {
+            finish(
+                &group.pod_set(),
+                group.pod_count(),
+                worker_pod(group, cluster, rules.config),
+                rules,
+            )
+        }));
+    }
+    sets.extend(submitter_set(ray, rules));
+    sets.extend(cleanup);
+    sets
+}
+
+/// The sets of a RayJob whose cluster exists, and may have been edited since it was made.
+pub fn pod_sets_with_child(job: &Ray, child: &Ray, rules: &Rules) -> Vec<PodSet> {
+    let mut sets = pod_sets(child, rules);
+    let cleanup = sets.pop_if(|set| set.role() == Role::RedisCleanup);
+    sets.extend(submitter_set(job, rules));
+    sets.extend(cleanup);
+    sets
+}
+
+pub fn submitter_set(ray: &Ray, rules: &Rules) -> Option<PodSet> {
+    let job = ray.job().filter(|job| job.submission_mode == SubmissionMode::K8sJobMode)?;
+    Some(single(Role::Submitter, submitter_pod(job), rules))
+}
+
+/// The head template as it stands in the RayCluster, or will.
+fn head_template(ray: &Ray, cluster: &ClusterSpec) -> Template {
+    let mut pod = cluster.head_group_spec.template.clone();
+    if ray.job().is_some_and(|job| job.submission_mode == SubmissionMode::SidecarMode) {
+        pod.spec.containers.push(injected::submitter(ray_image(&pod)));
+    }
+    pod
+}
+
+fn head_pod(ray: &Ray, cluster: &ClusterSpec, config: &Config) -> Template {
+    let mut pod = head_template(ray, cluster);
+    if cluster.enable_in_tree_autoscaling {
+        pod.spec.containers.push(injected::autoscaler(ray_image(&pod), cluster));
+    }
+    inject(&mut pod, cluster, &config.kuberay.head_sidecar_containers);
+    pod
+}
+
+fn worker_pod(group: &WorkerGroup, cluster: &ClusterSpec, config: &Config) -> Template {
+    let mut pod = group.template.clone();
+    if config.kuberay.init_container_injection {
+        pod.spec.init_containers.push(injected::wait_for_gcs(ray_image(&pod)));
+    }
+    inject(&mut pod, cluster, &config.kuberay.worker_sidecar_containers);
+    pod.meta_mut().labels.insert(keys::RAY_NODE_TYPE.to_owned(), Role::Worker.name().to_owned());
+    pod
+}
+
+/// What head and workers alike are given.
+fn inject(pod: &mut Template, cluster: &ClusterSpec, sidecars: &[Container]) {
+    let image = ray_image(pod);
+    let inits = &mut pod.spec.init_containers;
+    if let Some(wait) = injected::wait_for_tls(image.clone(), cluster)
+        && inits.iter().all(|init| init.name != wait.name)
+    {
+        inits.insert(0, wait);
+    }
+    pod.spec.containers.extend(injected::collector(image, cluster));
+    pod.spec.containers.extend_from_slice(sidecars);
+}
+
+fn submitter_pod(job: &JobSpec) -> Template {
+    job.submitter_pod_template.clone().unwrap_or_else(|| {
+        let head = job.ray_cluster_spec.as_ref().map(|cluster| &cluster.head_group_spec.template);
+        let containers = vec![injected::submitter(head.map(ray_image).unwrap_or_default())];
+        let spec = PodSpec { containers, restart_policy: "Never".to_owned(), ..PodSpec::default() };
+        Template { metadata: None, spec }
+    })
+}
+
+/// The head pod with only its first container, shrunk. Init containers and selectors stay.
+fn cleanup_pod(cluster: &ClusterSpec) -> Template {
+    let mut pod = cluster.head_group_spec.template.clone();
+    pod.spec.containers.truncate(1);
+    for container in &mut pod.spec.containers {
+        container.resources = injected::cleanup_resources();
+    }
+    pod.spec.init_containers.retain(|init| init.name != injected::WAIT_FOR_TLS);
+    pod.spec.restart_policy = "Never".to_owned();
+    topology::loosen(&mut pod);
+    pod
+}
+
+/// A pod costs the larger of its first init container and the rest, which is just what we need.
+fn raise(head: &mut PodSpec, cleanup: &PodSpec) {
+    let requests = cleanup.requests_without_overhead();
+    let resources = Requirements { limits: requests.clone(), requests, claims: Vec::new() };
+    let image = head.containers.first().map(|ray| ray.image.clone()).unwrap_or_default();
+    let name = Role::RedisCleanup.name().to_owned();
+    head.init_containers.insert(0, Container { name, image, resources, ..Container::default() });
+}
+
+fn single(role: Role, mut template: Template, rules: &Rules) -> PodSet {
+    // PodSet::role trusts this label, so a user's own value must not get through.
+    template.meta_mut().labels.remove(keys::RAY_NODE_TYPE);
+    finish(role.name(), 1, template, rules)
+}
+
+/// Spells out each request as the API server would. Left to itself, Kueue lets a LimitRange's
+/// default beat an explicit limit, which real pods do not.
+fn finish(name: &str, count: u32, mut template: Template, rules: &Rules) -> PodSet {
+    let spec = &mut template.spec;
+    for container in spec.init_containers.iter_mut().chain(&mut spec.containers) {
+        container.resources.requests = container.resources.effective();
+        container.resources.requests.fill_from(&rules.default_requests);
+    }
+    if !spec.resources.limits.is_empty() {
+        let all = spec.requests_without_overhead();
+        let limited: Resources =
+            spec.resources.limits.iter().map(|(name, _)| (name, all.get(name))).collect();
+        spec.resources.requests.fill_from(&limited);
+    }
+    template.metadata.take_if(|meta| meta.labels.is_empty() && meta.annotations.is_empty());
+    let topology_request = topology::request(&template).ok().flatten();
+    PodSet { name: name.to_owned(), count, template, topology_request }
+}
+
+fn ray_image(pod: &Template) -> String {
+    pod.spec.containers.first().map(|ray| ray.image.clone()).unwrap_or_default()
+}

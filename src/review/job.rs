@@ -1,0 +1,44 @@
+//! The batch Jobs that KubeRay makes: a RayJob's submitter, and a cluster's Redis cleanup.
+
+use crate::api::{BatchJob, Kind, Ray, Role, Template, keys};
+use crate::lifecycle::placing::{first_domain, placement};
+use crate::lifecycle::{Context, Situation};
+use crate::world::Claim;
+
+/// The Job as it should be stored. `claim` is that of `owner`, the Ray object that made it.
+pub fn review_job(job: &BatchJob, owner: &Ray, claim: &Claim, context: &Context) -> BatchJob {
+    let situation = Situation::new(claim, context);
+    let mut job = job.clone();
+    if !context.manages(owner) && !situation.is_managed() {
+        return job;
+    }
+    let pod = &mut job.spec.template;
+    if owner.kind() == Kind::RayJob {
+        // The controller places the pod as it lifts the gate.
+        pod.spec.add_gate(keys::QUOTA_GATE);
+    } else {
+        place_cleanup(pod, owner, &situation, context);
+    }
+    pod.meta_mut().labels.insert(keys::CLAIM.to_owned(), claim.id.uid.clone());
+    job
+}
+
+/// The cleanup pod is a copy of the head. It trades the head's placement for its own.
+fn place_cleanup(pod: &mut Template, cluster: &Ray, situation: &Situation, context: &Context) {
+    if let Some((workload, set)) = situation.payer(Role::RedisCleanup, Role::RedisCleanup.name())
+        && let Ok(mut own) = placement(workload, set, context.catalog)
+    {
+        if let Some(inherited) =
+            cluster.started().and_then(|mut started| started.added.remove(Role::Head.name()))
+        {
+            inherited.remove_from(pod);
+        }
+        if let Some(domain) =
+            workload.assignment(&set.name).and_then(|set| set.topology_assignment.as_ref())
+        {
+            own.node_selector.extend(first_domain(domain));
+        }
+        own.add_to(pod);
+    }
+    pod.spec.remove_gates(&[keys::ELASTIC, keys::TOPOLOGY_GATE]);
+}

@@ -1,0 +1,125 @@
+//! Telling "apply this manifest" from "change this field", and what the manifest says.
+//!
+//! We overwrite `suspend` and a waiting job's policy, so their values alone do not show intent.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::api::{Ray, StringMap, decode, keys};
+use crate::lifecycle::switch::Policy;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Manifest {
+    /// The manifest applied before this one said `suspend: true`.
+    pub was_suspended: bool,
+    pub policy: Policy,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Stored {
+    metadata: StoredMeta,
+    spec: Declared,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct StoredMeta {
+    annotations: StringMap,
+    managed_fields: Vec<Value>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Declared {
+    suspend: bool,
+    #[serde(flatten)]
+    policy: Policy,
+}
+
+impl Stored {
+    fn last_applied(&self) -> Option<Declared> {
+        Some(decode::<Self>(self.metadata.annotations.get(keys::LAST_APPLIED)?).ok()?.spec)
+    }
+
+    fn has_our_annotations(&self) -> bool {
+        self.metadata.annotations.keys().any(|key| key.starts_with(keys::OWN_PREFIX))
+    }
+}
+
+impl Manifest {
+    /// From the objects of an update, as JSON, and the field manager that makes it.
+    pub fn detect(old: &str, new: &str, manager: &str) -> Option<Self> {
+        let (old, new): (Stored, Stored) = (decode(old).ok()?, decode(new).ok()?);
+        let was_suspended = old.last_applied().is_some_and(|declared| declared.suspend);
+        let entries = || {
+            new.metadata
+                .managed_fields
+                .iter()
+                .filter(|entry| entry["manager"] == manager && entry["subresource"].is_null())
+        };
+        let owns_copy = |entry: &Value| {
+            !entry["fieldsV1"]["f:metadata"]["f:annotations"][format!("f:{}", keys::LAST_APPLIED)]
+                .is_null()
+        };
+        let policy = if let Some(applied) = entries().find(|entry| entry["operation"] == "Apply") {
+            owned_part(&new.spec.policy, &applied["fieldsV1"]["f:spec"])
+        } else if let Some(declared) = new.last_applied().filter(|_| entries().any(owns_copy)) {
+            declared.policy
+        } else if old.has_our_annotations() && !new.has_our_annotations() {
+            // Only replacing the whole object drops them all.
+            new.spec.policy
+        } else {
+            return None;
+        };
+        Some(Self { was_suspended, policy })
+    }
+}
+
+/// The fields that a server-side apply has set, as opposed to those that it left in place.
+fn owned_part(policy: &Policy, owned: &Value) -> Policy {
+    let owns = |fields: &Value, name: &str| !fields[format!("f:{name}")].is_null();
+    let mut strategy = policy.deletion_strategy.clone().filter(|_| owns(owned, "deletionStrategy"));
+    if let Some(Value::Object(fields)) = &mut strategy {
+        fields.retain(|name, _| owns(&owned["f:deletionStrategy"], name));
+    }
+    Policy {
+        shutdown_after_job_finishes: policy
+            .shutdown_after_job_finishes
+            .filter(|_| owns(owned, "shutdownAfterJobFinishes")),
+        deletion_strategy: strategy,
+    }
+}
+
+/// The policy that the user wants after this write, if the job's own is parked.
+pub fn intended_policy(old: &Ray, new: &Ray, manifest: Option<&Manifest>) -> Option<Policy> {
+    let parked = Policy::parked_on(old)?;
+    if let Some(manifest) = manifest {
+        // An absent flag reads as false; keeping its spelling keeps the annotation as it is.
+        let flag =
+            manifest.policy.shutdown_after_job_finishes.or(parked.shutdown_after_job_finishes);
+        return Some(Policy { shutdown_after_job_finishes: flag, ..manifest.policy.clone() });
+    }
+    let (stand_in, written) =
+        (old.job()?.deletion_strategy.as_ref(), new.job()?.deletion_strategy.as_ref());
+    let deletion_strategy = match (stand_in, written, parked.deletion_strategy) {
+        (Some(stand_in), Some(written), Some(mut strategy)) => {
+            let changes = written
+                .as_object()
+                .into_iter()
+                .flatten()
+                .filter(|(name, value)| stand_in[name] != **value);
+            if let Some(fields) = strategy.as_object_mut() {
+                for (name, value) in changes {
+                    // Rules, and the two older fields, exclude each other.
+                    fields
+                        .retain(|other, _| (other == "deletionRules") == (name == "deletionRules"));
+                    fields.insert(name.clone(), value.clone());
+                }
+            }
+            Some(strategy)
+        }
+        (_, written, _) => written.cloned(),
+    };
+    Some(Policy { deletion_strategy, ..parked })
+}

@@ -1,0 +1,222 @@
+//! What the webhook makes of a write to a Ray object.
+//!
+//! It never starts anything. It holds new objects, keeps running ones as we placed them, and meets
+//! growth in the very write that asks for it, because KubeRay acts before any controller could.
+
+mod job;
+mod manifest;
+mod running;
+#[cfg(test)]
+mod tests;
+
+use std::mem::discriminant;
+
+pub use job::review_job;
+pub use manifest::Manifest;
+
+use crate::api::{Kind, Ray, keys};
+use crate::lifecycle::Context;
+use crate::lifecycle::switch::{self, Policy};
+use crate::podsets::{Fault, faults, pod_sets};
+
+pub struct Request<'a> {
+    /// `None` on creation.
+    pub old: Option<&'a Ray>,
+    pub new: &'a Ray,
+    /// Set if the write applies a whole manifest, as opposed to changing some fields.
+    pub manifest: Option<Manifest>,
+    /// The RayJob or RayService that owns the object.
+    pub parent: Option<&'a Ray>,
+    pub has_default_queue: bool,
+}
+
+#[derive(Debug)]
+pub struct Accepted {
+    pub object: Ray,
+    pub warnings: Vec<String>,
+}
+
+/// An error is a refusal, with the cause and the fix.
+pub fn review(request: &Request, context: &Context) -> Result<Accepted, String> {
+    let is_managed = |ray: &Ray| {
+        context.manages(ray) || request.parent.is_some_and(|parent| context.manages(parent))
+    };
+    let managed_before = request.old.filter(|old| is_managed(old));
+    let mut review =
+        Review { request, context, object: as_the_user_means_it(request), warnings: Vec::new() };
+    review.settle_queue(managed_before);
+    if managed_before.is_none() && !is_managed(&review.object) {
+        review.object = request.new.clone();
+        review.object.meta.annotations.retain(|key, _| !key.starts_with(keys::OWN_PREFIX));
+    } else {
+        review.refuse_new_faults(managed_before)?;
+        review.drop_forged_labels();
+        match managed_before {
+            None => review.take_in(),
+            Some(old) => review.update(old)?,
+        }
+    }
+    Ok(Accepted { object: review.object, warnings: review.warnings })
+}
+
+/// The new object without anything of ours, which a copy or an earlier read may carry.
+fn as_the_user_means_it(request: &Request) -> Ray {
+    let mut ray = switch::unplaced(request.new);
+    if let Some(started) = request.old.and_then(Ray::started) {
+        switch::remove_placement(&mut ray, &started);
+    }
+    match request.old {
+        None => switch::unpark(&mut ray),
+        Some(old) => {
+            if let Some(policy) =
+                manifest::intended_policy(old, request.new, request.manifest.as_ref())
+            {
+                Policy::set_on(policy, &mut ray);
+            }
+        }
+    }
+    ray.meta.annotations.retain(|key, _| !key.starts_with(keys::OWN_PREFIX));
+    ray
+}
+
+struct Review<'a> {
+    request: &'a Request<'a>,
+    context: &'a Context<'a>,
+    /// Starts as the user means it, and ends as it is stored.
+    object: Ray,
+    warnings: Vec<String>,
+}
+
+impl Review<'_> {
+    /// Gives a new object the default queue, and lets no managed one leave its queue unseen.
+    fn settle_queue(&mut self, managed_before: Option<&Ray>) {
+        let meta = &mut self.object.meta;
+        if meta.label(keys::QUEUE).is_some_and(|queue| !queue.is_empty()) {
+            return;
+        }
+        let takes_default = self.request.old.is_none()
+            && self.request.has_default_queue
+            && self.request.parent.is_none()
+            && self.context.selects_namespace(&meta.namespace);
+        let kept = managed_before.and_then(|old| old.meta.label(keys::QUEUE));
+        if let Some(queue) = kept.filter(|queue| *queue != "default") {
+            self.warnings
+                .push(format!("the label {} cannot be removed; it stays {queue:?}", keys::QUEUE));
+        }
+        if let Some(queue) = kept.or(takes_default.then_some("default")) {
+            meta.labels.insert(keys::QUEUE.to_owned(), queue.to_owned());
+        }
+    }
+
+    /// A fault that was there already never blocks a write, so the object can still be suspended.
+    fn refuse_new_faults(&self, managed_before: Option<&Ray>) -> Result<(), String> {
+        // A child's faults are its parent's, and refusing KubeRay would tell nobody.
+        if self.request.old.is_none() && self.request.parent.is_some() {
+            return Ok(());
+        }
+        let known =
+            managed_before.map(|old| self.faults(&switch::unplaced(old))).unwrap_or_default();
+        let is_new =
+            |fault: &Fault| !known.iter().any(|old| discriminant(old) == discriminant(fault));
+        let found: Vec<String> = self
+            .faults(&self.object)
+            .into_iter()
+            .filter(is_new)
+            .map(|fault| fault.to_string())
+            .collect();
+        if found.is_empty() {
+            Ok(())
+        } else {
+            Err(format!("{} cannot be queued: {}", self.object, found.join(". Also, ")))
+        }
+    }
+
+    fn faults(&self, ray: &Ray) -> Vec<Fault> {
+        faults(
+            ray,
+            &pod_sets(ray, &self.context.rules(&ray.meta.namespace)),
+            self.context.catalog.pod_set_limit,
+        )
+    }
+
+    /// A group's `labels` beat its template's, so they could charge its pods to another claim.
+    fn drop_forged_labels(&mut self) {
+        self.object.edit_templates(|_, template| {
+            template.metadata.iter_mut().for_each(|meta| drop(meta.labels.remove(keys::CLAIM)));
+        });
+        if let Some(cluster) = self.object.cluster_mut() {
+            cluster.head_group_spec.labels.remove(keys::CLAIM);
+            cluster
+                .worker_group_specs
+                .iter_mut()
+                .for_each(|group| drop(group.labels.remove(keys::CLAIM)));
+        }
+    }
+
+    /// The object is new, or has just been given a queue.
+    fn take_in(&mut self) {
+        let ray = &mut self.object;
+        if ray.borrows_cluster() || ray.has_ended() {
+            return;
+        }
+        let is_new = self.request.old.is_none();
+        ray.meta.set_flag(keys::CREATED_SUSPENDED, is_new && ray.is_suspended() && !ray.is_child());
+        if ray.kind() == Kind::RayService {
+            // Its clusters are held one by one; the service itself must run to make them.
+            if is_new && ray.is_suspended() {
+                *ray.suspend_mut() = Some(false);
+            }
+            return;
+        }
+        if self.request.old.is_some_and(Ray::is_on) {
+            self.warnings.push("it is stopped until its queue admits it".to_owned());
+        }
+        switch::turn_off(ray);
+    }
+
+    fn update(&mut self, old: &Ray) -> Result<(), String> {
+        self.refuse_change_of_cluster(old)?;
+        let manifest = self.request.manifest.as_ref();
+        // `suspend: true` in the manifest that it was created from means "queue me", for good.
+        let created_suspended = old.meta.has_flag(keys::CREATED_SUSPENDED);
+        let repeats_itself =
+            manifest.is_some_and(|manifest| created_suspended || manifest.was_suspended);
+        let says_suspend = self.object.is_suspended();
+        self.object.meta.set_flag(
+            keys::CREATED_SUSPENDED,
+            created_suspended && (manifest.is_none() || says_suspend),
+        );
+        if says_suspend && repeats_itself && !old.is_suspended() {
+            *self.object.suspend_mut() = Some(false);
+        }
+
+        if old.kind() == Kind::RayService || old.borrows_cluster() {
+            self.keep_as_it_is(old);
+        } else if old.has_ended() {
+            self.keep_ended(old);
+        } else if old.is_suspended() {
+            if !says_suspend {
+                self.warnings.push("it stays suspended until its queue admits it".to_owned());
+            }
+            self.object.meta.set_flag(keys::PAUSED, old.is_paused() && says_suspend);
+            switch::turn_off(&mut self.object);
+        } else if self.object.is_suspended() {
+            self.object.meta.set_flag(keys::PAUSED, true);
+            switch::turn_off(&mut self.object);
+        } else {
+            self.keep_running(old)?;
+        }
+        Ok(())
+    }
+
+    /// KubeRay fails a finished job that is suspended, and would gain nothing by it.
+    fn keep_ended(&mut self, old: &Ray) {
+        if self.object.is_suspended() && !old.is_suspended() {
+            self.warnings.push("the job has ended, so `suspend` is ignored; delete its RayCluster to free the quota".to_owned());
+        }
+        if self.object.is_suspended() && (!old.is_suspended() || Policy::parked_on(old).is_some()) {
+            *self.object.suspend_mut() = Some(false);
+        }
+        self.keep_as_it_is(old);
+    }
+}

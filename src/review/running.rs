@@ -1,0 +1,148 @@
+//! Edits to an object that is running.
+
+use super::Review;
+use crate::api::{JobState, Kind, Placement, Ray, Started, keys};
+use crate::lifecycle::switch;
+use crate::podsets::{Growth, growth, pod_sets, submitter_set};
+
+impl Review<'_> {
+    pub(super) fn keep_running(&mut self, old: &Ray) -> Result<(), String> {
+        if old.kind() == Kind::RayJob {
+            // Its cluster exists apart from it, but the submitter may be yet to come.
+            let is_submitted = old.status.job_deployment_status == JobState::Running;
+            match self.submitter_growth(old).filter(|_| !is_submitted) {
+                Some(growth) => self.requeue(&growth),
+                None => self.keep_as_it_is(old),
+            }
+            return Ok(());
+        }
+        let rules = self.context.rules(&old.meta.namespace);
+        let grown =
+            growth(&pod_sets(&switch::unplaced(old), &rules), &pod_sets(&self.object, &rules));
+        // Suspending a child would fail its job or take its service down, so it grows behind a gate.
+        let is_child = self.request.parent.is_some();
+        let can_be_gated = |growth: &Growth| match growth {
+            Growth::Count { .. } => is_child || self.object.is_elastic(),
+            Growth::Group(_) => is_child,
+            Growth::Pod { .. } => false,
+        };
+        match (grown.iter().find(|growth| !can_be_gated(growth)), self.request.parent) {
+            (Some(growth), Some(parent)) => {
+                return Err(format!(
+                    "{old} runs on a reservation for smaller pods ({growth}); change {parent} instead, so that it makes a new cluster"
+                ));
+            }
+            (Some(growth), None) => self.requeue(growth),
+            (None, _) if grown.is_empty() => self.keep_as_it_is(old),
+            (None, _) => self.gate(old, &grown),
+        }
+        Ok(())
+    }
+
+    fn submitter_growth(&self, old: &Ray) -> Option<Growth> {
+        let rules = self.context.rules(&old.meta.namespace);
+        let [before, after] =
+            [&switch::unplaced(old), &self.object].map(|job| submitter_set(job, &rules));
+        growth(before.as_slice(), after.as_slice()).pop()
+    }
+
+    fn requeue(&mut self, growth: &Growth) {
+        self.warnings.push(format!(
+            "this needs more quota ({growth}), so {} is stopped and queued again",
+            self.object
+        ));
+        switch::turn_off(&mut self.object);
+    }
+
+    fn gate(&mut self, old: &Ray, grown: &[Growth]) {
+        let mut started =
+            old.started().unwrap_or_else(|| Started { claim: old.claim(), ..Started::default() });
+        let mut gate = Placement { gates: vec![keys::ELASTIC.to_owned()], ..Placement::default() };
+        gate.labels.insert(keys::CLAIM.to_owned(), started.claim.clone());
+        for growth in grown {
+            let added = started.added.entry(growth.set().to_owned()).or_default();
+            if added.gates.iter().all(|name| name != keys::ELASTIC) {
+                added.extend(&gate);
+            }
+            // An autoscaler grows all day, and needs no telling.
+            if !self.object.is_elastic() {
+                self.warnings.push(format!(
+                    "this needs more quota ({growth}); the new pods wait until it is reserved"
+                ));
+            }
+        }
+        self.restore(old, Some(started));
+    }
+
+    /// Puts back what the write may have dropped, and says what it will not achieve.
+    pub(super) fn keep_as_it_is(&mut self, old: &Ray) {
+        self.warn_of_idle_edits(old);
+        self.restore(old, old.started());
+    }
+
+    fn restore(&mut self, old: &Ray, started: Option<Started>) {
+        if old.kind() == Kind::RayCluster {
+            self.object.suspend_mut().get_or_insert(false);
+        }
+        if let Some(mut started) = started {
+            let mut sets = Vec::new();
+            self.object.edit_templates(|name, _| sets.push(name.to_owned()));
+            started.added.retain(|name, _| sets.contains(name) || self.object.fault.is_some());
+            switch::place(&mut self.object, &started);
+        }
+    }
+
+    fn warn_of_idle_edits(&mut self, old: &Ray) {
+        let counts = |ray: &Ray| -> Vec<u32> {
+            ray.cluster()
+                .iter()
+                .flat_map(|cluster| &cluster.worker_group_specs)
+                .map(|group| group.pod_count())
+                .collect()
+        };
+        let status = &old.status;
+        let children = [
+            &status.ray_cluster_name,
+            &status.active_service_status.ray_cluster_name,
+            &status.pending_service_status.ray_cluster_name,
+        ];
+        let is_resized =
+            counts(old).iter().zip(counts(&self.object)).any(|(before, after)| *before != after);
+        if let Some(child) =
+            children.into_iter().find(|name| !name.is_empty()).filter(|_| is_resized)
+        {
+            self.warnings.push(format!("KubeRay does not apply replicas to a cluster that exists; to resize it, edit RayCluster/{child}"));
+        }
+        let changed = [keys::QUEUE, keys::TIME_LIMIT]
+            .into_iter()
+            .filter(|key| old.meta.label(key) != self.object.meta.label(key));
+        let notes: Vec<String> = changed
+            .map(|key| format!("a change of {key} applies from the next admission"))
+            .collect();
+        if !old.is_suspended() {
+            self.warnings.extend(notes);
+        }
+    }
+
+    /// A job that stopped borrowing would, when suspended, delete the cluster that it borrowed.
+    pub(super) fn refuse_change_of_cluster(&self, old: &Ray) -> Result<(), String> {
+        if old.fault.is_some() {
+            return Ok(());
+        }
+        if old.borrows_cluster() != self.object.borrows_cluster() {
+            return Err(format!(
+                "clusterSelector cannot be added to or removed from {old} while it has a queue; create a new RayJob"
+            ));
+        }
+        let rules = self.context.rules(&old.meta.namespace);
+        let requests = |job: &Ray| submitter_set(job, &rules).map(|set| set.total());
+        if old.borrows_cluster()
+            && (requests(old) != requests(&self.object) || self.submitter_growth(old).is_some())
+        {
+            return Err(format!(
+                "the submitter of {old} cannot be resized or moved, since its Job may exist already; create a new RayJob"
+            ));
+        }
+        Ok(())
+    }
+}

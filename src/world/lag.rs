@@ -1,0 +1,105 @@
+//! Whether the cache has caught up with what we have done and seen.
+//!
+//! Acting twice on one old state could let two pods in on one pod's quota.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::World;
+use crate::api::{Object, Write};
+
+#[derive(Clone, Debug, Default)]
+pub struct Lag {
+    awaited: Vec<Awaited>,
+    /// A write may or may not have been applied.
+    in_doubt: bool,
+    since: Timestamp,
+}
+
+#[derive(Clone, Debug)]
+struct Awaited {
+    uid: String,
+    version: u64,
+    /// If so, its absence from the cache means that it is gone, not that it is yet to come.
+    was_cached: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Trust {
+    Cache,
+    /// The watch is about to deliver.
+    Wait,
+    /// Only the API server knows.
+    Nothing,
+}
+
+/// How a write ended.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reply {
+    /// With the UID of the object, if the write created it.
+    Applied(Option<String>),
+    /// The object has changed or gone since we saw it.
+    Outdated,
+    Refused(String),
+    Unknown(String),
+}
+
+impl Lag {
+    pub const PATIENCE: SignedDuration = SignedDuration::from_secs(5);
+
+    pub fn trust(&mut self, cache: &World, now: Timestamp) -> Trust {
+        self.awaited.retain(|awaited| match cache.objects.get(&awaited.uid) {
+            Some(cached) => cached.meta().version() < awaited.version,
+            None => !awaited.was_cached,
+        });
+        if self.is_clear() {
+            Trust::Cache
+        } else if self.in_doubt || now.duration_since(self.since) >= Self::PATIENCE {
+            Trust::Nothing
+        } else {
+            Trust::Wait
+        }
+    }
+
+    pub fn is_clear(&self) -> bool {
+        self.awaited.is_empty() && !self.in_doubt
+    }
+
+    /// After a fresh view, the cache is no good until it shows as much.
+    pub fn saw<'a>(
+        &mut self,
+        fresh: impl Iterator<Item = &'a Object>,
+        cache: &World,
+        now: Timestamp,
+    ) {
+        *self = Self::default();
+        for meta in fresh.map(Object::meta) {
+            self.expect(&meta.uid, meta.version(), cache, now);
+        }
+    }
+
+    pub fn wrote(&mut self, write: &Write, reply: &Reply, cache: &World, now: Timestamp) {
+        match (reply, &write.basis) {
+            (Reply::Applied(_) | Reply::Outdated, Some((uid, version))) => {
+                // It was in the view that the write was decided on; `saw` has noted if that was fresh.
+                self.awaited.push(Awaited {
+                    uid: uid.clone(),
+                    version: version + 1,
+                    was_cached: true,
+                });
+                self.since = now;
+            }
+            (Reply::Applied(Some(uid)), None) => self.expect(uid, 0, cache, now),
+            (Reply::Applied(None) | Reply::Refused(_), _) => {}
+            (Reply::Outdated | Reply::Unknown(_), _) => self.in_doubt = true,
+        }
+    }
+
+    fn expect(&mut self, uid: &str, version: u64, cache: &World, now: Timestamp) {
+        self.awaited.push(Awaited {
+            uid: uid.to_owned(),
+            version,
+            was_cached: cache.objects.contains_key(uid),
+        });
+        self.since = now;
+    }
+}

@@ -1,0 +1,157 @@
+//! Everything observed, indexed so that one claim is found without looking at the others.
+
+mod catalog;
+mod claim;
+mod lag;
+mod links;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+pub use catalog::Catalog;
+pub use claim::{Claim, ClaimId, Read};
+pub use lag::{Lag, Reply, Trust};
+
+use crate::api::{ClusterQueue, Kind, Object, Ray, Setting, Target, Workload, keys};
+use links::{Link, links};
+
+#[derive(Clone, Debug, Default)]
+pub struct World {
+    pub catalog: Arc<Catalog>,
+    /// By UID.
+    objects: BTreeMap<String, Arc<Object>>,
+    index: BTreeSet<(Link, String)>,
+}
+
+impl World {
+    pub fn settings_only(&self) -> Self {
+        Self { catalog: Arc::clone(&self.catalog), ..Self::default() }
+    }
+
+    /// One claim as it is now, from the answers to its [`Claim::reads`].
+    pub fn refreshed(&self, id: &ClaimId, answers: Vec<Object>, now: Timestamp) -> Self {
+        let mut fresh = self.settings_only();
+        // Reads go by our label, so they miss what does not have it yet.
+        let claim = self.claim(id);
+        let metas =
+            claim.pods.iter().map(|pod| &pod.meta).chain(claim.workloads.iter().map(|w| &w.meta));
+        let unlabelled = metas.filter(|meta| meta.label(keys::CLAIM).is_none());
+        unlabelled
+            .filter_map(|meta| self.objects.get(&meta.uid))
+            .for_each(|object| fresh.insert(Arc::clone(object)));
+        for mut object in answers {
+            if let Object::Ray(ray) = &mut object {
+                self.date_spec(ray, now);
+            }
+            fresh.insert(Arc::new(object));
+        }
+        fresh
+    }
+
+    /// Takes in an object's latest state, and returns the claims that it bears on.
+    pub fn apply(&mut self, mut object: Object, now: Timestamp) -> BTreeSet<ClaimId> {
+        let uid = object.meta().uid.clone();
+        match &mut object {
+            Object::Setting(kind, meta, setting) => {
+                return self.set(Target::of(*kind, meta), Some((**setting).clone()));
+            }
+            Object::Ray(ray) => self.date_spec(ray, now),
+            _ => {}
+        }
+        let mut touched = self.forget(&uid);
+        let object = Arc::new(object);
+        self.insert(Arc::clone(&object));
+        touched.extend(self.claims_touched_by(&object));
+        touched
+    }
+
+    /// Notes when this generation of the spec was first seen.
+    fn date_spec(&self, ray: &mut Ray, now: Timestamp) {
+        let known =
+            self.ray(&ray.meta.uid).filter(|old| old.meta.generation == ray.meta.generation);
+        ray.spec_seen_at = known.map_or(now, |old| old.spec_seen_at);
+    }
+
+    fn insert(&mut self, object: Arc<Object>) {
+        self.forget(&object.meta().uid);
+        let uid = &object.meta().uid;
+        self.index.extend(links(&object).into_iter().map(|link| (link, uid.clone())));
+        self.objects.insert(uid.clone(), object);
+    }
+
+    pub fn remove(&mut self, object: &Object) -> BTreeSet<ClaimId> {
+        match object {
+            Object::Setting(kind, meta, _) => self.set(Target::of(*kind, meta), None),
+            other => self.forget(&other.meta().uid),
+        }
+    }
+
+    pub fn forget(&mut self, uid: &str) -> BTreeSet<ClaimId> {
+        let Some(old) = self.objects.remove(uid) else { return BTreeSet::new() };
+        for link in links(&old) {
+            self.index.remove(&(link, uid.to_owned()));
+        }
+        self.claims_touched_by(&old)
+    }
+
+    pub fn set(&mut self, target: Target, setting: Option<Setting>) -> BTreeSet<ClaimId> {
+        if self.catalog.get(&target) == setting.as_ref() {
+            return BTreeSet::new();
+        }
+        let touched = match target.kind {
+            Kind::LocalQueue => BTreeSet::new(),
+            Kind::Namespace => self.claims_in(&target.name),
+            Kind::LimitRange => self.claims_in(&target.namespace),
+            _ => self.claims(),
+        };
+        Arc::make_mut(&mut self.catalog).set(target, setting);
+        touched
+    }
+
+    pub fn objects(&self) -> impl Iterator<Item = &Object> {
+        self.objects.values().map(Arc::as_ref)
+    }
+
+    pub fn ray(&self, uid: &str) -> Option<&Ray> {
+        self.objects.get(uid)?.as_ray()
+    }
+
+    pub fn workloads(&self) -> impl Iterator<Item = &Workload> {
+        self.objects().filter_map(Object::as_workload)
+    }
+
+    pub fn cluster_queues(&self) -> impl Iterator<Item = &ClusterQueue> {
+        self.objects().filter_map(|object| match object {
+            Object::ClusterQueue(queue) => Some(&**queue),
+            _ => None,
+        })
+    }
+
+    pub fn named(&self, target: Target) -> Option<&Object> {
+        self.linked(Link::Named(target)).next()
+    }
+
+    fn linked(&self, link: Link) -> impl Iterator<Item = &Object> {
+        (self.index.range((link.clone(), String::new())..))
+            .take_while(move |(other, _)| *other == link)
+            .filter_map(|(_, uid)| self.objects.get(uid).map(Arc::as_ref))
+    }
+
+    pub fn claims(&self) -> BTreeSet<ClaimId> {
+        self.claims_from("").cloned().collect()
+    }
+
+    pub fn claims_in(&self, namespace: &str) -> BTreeSet<ClaimId> {
+        self.claims_from(namespace).take_while(|id| id.namespace == namespace).cloned().collect()
+    }
+
+    fn claims_from(&self, namespace: &str) -> impl Iterator<Item = &ClaimId> {
+        let first = (Link::Claim(ClaimId::new(namespace, "")), String::new());
+        self.index.range(first..).map_while(|(link, _)| match link {
+            Link::Claim(id) => Some(id),
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,11 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - deployment.yaml
+  - metrics-service.yaml
+configMapGenerator:
+  - name: rayquota-config
+    files:
+      - config.yaml
+    options:
+      disableNameSuffixHash: true

@@ -150,6 +150,13 @@ impl Object {
         }
     }
 
+    pub fn as_pod(&self) -> Option<&Pod> {
+        match self {
+            Self::Pod(pod) => Some(pod),
+            _ => None,
+        }
+    }
+
     pub fn as_workload(&self) -> Option<&Workload> {
         match self {
             Self::Workload(workload) => Some(workload),

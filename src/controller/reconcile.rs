@@ -8,9 +8,9 @@ use jiff::Timestamp;
 
 use super::events::{Audience, Events};
 use crate::cluster::Error;
-use crate::lifecycle::{Decision, Note, Step, decide};
+use crate::lifecycle::{Look, Note, Step, decide, look};
 use crate::state::State;
-use crate::world::{ClaimId, Lag, Reply, Trust, World};
+use crate::world::{ClaimId, Lag, Reply, World};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const SLOWEST_RETRY: Duration = Duration::from_secs(30);
@@ -64,22 +64,21 @@ impl Reconciler {
         let patience = Lag::PATIENCE.unsigned_abs();
         let cached = {
             let cache = self.state.cache.read();
-            match memo.lag.trust(&cache, Timestamp::now()) {
-                Trust::Wait => return Ok(Some(patience)),
-                Trust::Cache => Some(self.decide(&cache, id)),
-                Trust::Nothing => None,
+            match look(&cache, id, &mut memo.lag, &self.state.context(&cache)) {
+                Look::Wait => return Ok(Some(patience)),
+                Look::Decided(decision) => Some((decision, Audience::of(&cache.claim(id)))),
+                Look::NeedsFreshView => None,
             }
         };
-        let suffices = |(decision, _): &(Decision, _)| {
-            !decision.step.as_ref().is_some_and(|step| step.needs_fresh_view)
-        };
-        let (decision, audience) = match cached.filter(suffices) {
+        let (decision, audience) = match cached {
             Some(cached) => cached,
-            None => self.decide(
-                &self.fresh_view(id, &mut memo.lag).await.map_err(|error| error.to_string())?,
-                id,
-            ),
+            None => {
+                let fresh = self.fresh_view(id, &mut memo.lag).await.map_err(|e| e.to_string())?;
+                let claim = fresh.claim(id);
+                (decide(&claim, &self.state.context(&fresh)), Audience::of(&claim))
+            }
         };
+        tracing::debug!(namespace = id.namespace, claim = id.uid, phase = ?decision.phase, "decided");
 
         let audience = audience.as_ref();
         for notice in decision.notices.iter().filter(|notice| !memo.told.contains(notice)) {
@@ -97,14 +96,6 @@ impl Reconciler {
             Timestamp::now().duration_until(time).try_into().unwrap_or(Duration::ZERO)
         };
         Ok(decision.wake_at.map(|time| until(time).min(LONGEST_SLEEP)))
-    }
-
-    fn decide(&self, world: &World, id: &ClaimId) -> (Decision, Option<Audience>) {
-        let claim = world.claim(id);
-        let decision = decide(&claim, &self.state.context(world));
-        tracing::debug!(namespace = id.namespace, claim = id.uid, phase = ?decision.phase, "decided");
-        let has_news = decision.step.is_some() || !decision.notices.is_empty();
-        (decision, has_news.then(|| Audience::of(&claim)).flatten())
     }
 
     async fn fresh_view(&self, id: &ClaimId, lag: &mut Lag) -> Result<World, Error> {

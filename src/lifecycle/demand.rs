@@ -92,11 +92,16 @@ impl<'a> Situation<'a> {
         self.present(set).max(coming).max(for_cleanup.into())
     }
 
+    /// Quota that is given back cannot be had again, so a job keeps it all between its clusters.
+    fn awaits_cluster(&self) -> bool {
+        self.job_goes_on()
+            && self.cause.is_none()
+            && self.running_clusters().next().is_none()
+            && !self.current_child().is_some_and(Ray::is_paused)
+    }
+
     fn ray_pods_to_come(&self, set: &PodSet, held: u32) -> u32 {
-        // Quota that is given back cannot be had again, so a job keeps it all between its clusters.
-        let between_clusters = self.running_clusters().next().is_none()
-            && !self.current_child().is_some_and(Ray::is_paused);
-        if between_clusters && self.job_goes_on() && self.cause.is_none() {
+        if self.awaits_cluster() {
             return held;
         }
         let of_cluster = |cluster: &&Ray| {
@@ -110,8 +115,10 @@ impl<'a> Situation<'a> {
     /// Whether KubeRay makes no more pods than the cluster's current spec asks for.
     fn has_settled(&self, cluster: &Ray) -> bool {
         let acknowledged = if cluster.is_suspended() {
+            let says = |condition| Condition::holds(&cluster.status.conditions, condition);
             cluster.meta.generation <= 1
-                || Condition::holds(&cluster.status.conditions, "RayClusterSuspended")
+                || says("RayClusterSuspending")
+                || says("RayClusterSuspended")
         } else if cluster.fault.is_some() {
             return false;
         } else {
@@ -138,9 +145,21 @@ impl<'a> Situation<'a> {
                     && (cluster.is_on() || (self.belongs_to_job(cluster) && !job_keeps_cluster))
             }
         };
+        let next_cluster_will =
+            self.awaits_cluster() && self.claim.job().is_some_and(Ray::uses_redis);
         self.context.config.accounts_for_cleanup()
             && can_run
-            && self.claim.clusters.iter().any(will_run)
+            && (next_cluster_will || self.claim.clusters.iter().any(will_run))
+    }
+
+    /// KubeRay resumes a cluster only after its last pod is gone, so quota would lie idle till then.
+    pub(super) fn is_blocked(&self) -> bool {
+        let cluster = self.current_child().or(self.claim.subject).filter(|ray| ray.is_suspended());
+        let is_its = |pod: &Pod| {
+            cluster.is_some_and(|ray| pod.meta.label(keys::RAY_CLUSTER) == Some(&ray.meta.name))
+        };
+        let stuck = self.claim.pods.iter().filter(|pod| self.is_stuck(&pod.meta));
+        stuck.chain(&self.claim.namesakes).any(|pod| !pod.ended && is_its(pod))
     }
 
     pub(super) fn stuck_notice(&self) -> Option<Note> {

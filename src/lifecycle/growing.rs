@@ -31,11 +31,16 @@ impl Situation<'_> {
     }
 
     fn growth_draft(&self) -> Result<Option<Workload>, Note> {
-        let Some(cluster) = self.running_clusters().next().filter(|_| self.wants_to_run()) else {
-            return Ok(None);
-        };
+        let Some(cluster) = self.running_clusters().next() else { return Ok(None) };
         let gated = gated_groups(cluster);
-        if gated.is_empty() {
+        let is_orphan = self.claim.subject.is_none() && !self.belongs_to_job(cluster);
+        if is_orphan && self.claim.pods.iter().any(|pod| pod.awaits_quota()) {
+            let why = format!(
+                "{cluster} cannot grow on the reservation of its deleted RayJob; suspend and resume it to queue it by itself"
+            );
+            return Err(Note::warning("CannotQueue", why));
+        }
+        if gated.is_empty() || !self.wants_to_run() {
             return Ok(None);
         }
         let is_short = |workload: &Workload, set: &PodSet| {

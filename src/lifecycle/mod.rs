@@ -23,10 +23,10 @@ use std::cell::Cell;
 use jiff::{SignedDuration, Timestamp};
 
 pub use context::Context;
-pub use step::{Note, Step};
+pub use step::{Note, Step, edit_pod};
 
 use crate::api::{Kind, Ray, Role, Workload, keys};
-use crate::world::Claim;
+use crate::world::{Claim, ClaimId, Lag, Trust, World};
 use stopping::Cause;
 
 /// ```text
@@ -85,6 +85,27 @@ pub fn decide(claim: &Claim, context: &Context) -> Decision {
     let standing = obstacle.or_else(|| situation.notice(phase));
     let notices = standing.into_iter().chain(situation.stuck_notice()).collect();
     Decision { phase, step, notices, wake_at: situation.wake_at.get() }
+}
+
+/// What can be made of a claim without asking the API server.
+pub enum Look {
+    Decided(Decision),
+    /// The cache is about to show a write of ours.
+    Wait,
+    NeedsFreshView,
+}
+
+pub fn look(cache: &World, id: &ClaimId, lag: &mut Lag, context: &Context) -> Look {
+    match lag.trust(cache, context.now) {
+        Trust::Wait => Look::Wait,
+        Trust::Nothing => Look::NeedsFreshView,
+        Trust::Cache => match decide(&cache.claim(id), context) {
+            Decision { step: Some(Step { needs_fresh_view: true, .. }), .. } => {
+                Look::NeedsFreshView
+            }
+            decision => Look::Decided(decision),
+        },
+    }
 }
 
 /// A claim at one moment. The modules beside this one each add one phase or concern to it.

@@ -16,6 +16,15 @@ impl<'a> Situation<'a> {
         if let Some(step) = self.stop_unreserved() {
             return Ok(Some(step));
         }
+        if self.is_blocked() {
+            let hold = self
+                .pending()
+                .find(|waiting| !waiting.is_on_hold())
+                .map(|w| self.set_hold(w, true));
+            let why =
+                "Waiting for the pods of an earlier run to go; KubeRay cannot start it before";
+            return hold.map(Some).ok_or_else(|| Note::normal("Waiting", why));
+        }
         if let Some(name) = self.claim.prebuilt_workload() {
             return self.queue_prebuilt(name);
         }
@@ -138,7 +147,7 @@ impl<'a> Situation<'a> {
 
     fn set_hold(&self, workload: &Workload, on: bool) -> Step {
         let (reason, message) =
-            if on { ("OnHold", "The Ray object is paused") } else { ("Pending", "") };
+            if on { ("OnHold", "The Ray object cannot run now") } else { ("Pending", "") };
         self.set_condition(
             "hold",
             workload,

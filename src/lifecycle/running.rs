@@ -36,6 +36,7 @@ impl Situation<'_> {
         let is_earlier =
             |other: &&Ray| other.meta.uid != child.meta.uid && !self.is_stuck(&other.meta);
         if self.claim.clusters.iter().any(is_earlier)
+            || self.is_blocked()
             || self.present_pods().any(|pod| pod.role != Role::Submitter)
         {
             return Ok(None);

@@ -11,6 +11,7 @@ impl Situation<'_> {
             |cluster: &&Ray| cluster.meta.is_terminating() && !self.is_stuck(&cluster.meta);
         matches!(self.reserved[..], [only] if only.status.reclaimable_pods.is_empty() && self.is_current(only))
             && self.present_pods().next().is_none()
+            && !self.is_blocked()
             && !self.claim.clusters.iter().any(is_leaving)
     }
 

@@ -98,7 +98,7 @@ impl Situation<'_> {
             .map_or(("Stopped", "The Ray object was stopped"), |c| (&c.reason, &c.message));
         // For the other reasons, Kueue requeues the Workload itself when the time has come.
         let requeues = matches!(reason, "Preempted" | "NodeFailures" | "Stopped");
-        let pending = if self.wants_to_run() { "Pending" } else { "OnHold" };
+        let pending = if self.wants_to_run() && !self.is_blocked() { "Pending" } else { "OnHold" };
         let conditions = [
             Condition::new(ConditionType::QUOTA_RESERVED, false, pending, message),
             Condition::new(

@@ -24,6 +24,8 @@ pub struct Claim<'a> {
     /// Oldest first.
     pub workloads: Vec<&'a Workload>,
     pub pods: Vec<&'a Pod>,
+    /// Another claim's pods that KubeRay takes for these clusters', because the name is the same.
+    pub namesakes: Vec<&'a Pod>,
 }
 
 /// A request for objects as they are now.
@@ -52,6 +54,7 @@ impl World {
             clusters: Vec::new(),
             workloads: Vec::new(),
             pods: Vec::new(),
+            namesakes: Vec::new(),
         };
         // A running service's Workloads belong to its clusters, even before they say so.
         if self
@@ -73,7 +76,13 @@ impl World {
         let makers: BTreeSet<Target> =
             claim.clusters.iter().map(|ray| ray.target()).chain(claim.subject_target()).collect();
         let mentions = makers.into_iter().flat_map(|maker| self.linked(Link::Mentions(maker)));
-        mentions.filter(|other| other.kind() == Kind::Pod).for_each(|pod| claim.take(pod));
+        for pod in mentions.filter_map(Object::as_pod) {
+            match pod.meta.label(keys::CLAIM) {
+                None => claim.pods.push(pod),
+                Some(other) if other != id.uid => claim.namesakes.push(pod),
+                Some(_) => {}
+            }
+        }
         claim
     }
 

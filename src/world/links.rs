@@ -35,10 +35,9 @@ pub fn links(object: &Object) -> Vec<Link> {
             let uid = meta.label(keys::CLAIM).or(owner.map(|(_, owner)| owner.uid.as_str()));
             vec![uid.map(claim), named, subject_of(workload).map(Link::Mentions)]
         }
-        Object::Pod(pod) => match meta.label(keys::CLAIM) {
-            Some(uid) => vec![Some(claim(uid))],
-            None => vec![maker_of(pod).map(Link::Mentions)],
-        },
+        Object::Pod(pod) => {
+            vec![meta.label(keys::CLAIM).map(claim), maker_of(pod).map(Link::Mentions)]
+        }
         Object::ClusterQueue(_) | Object::Setting(..) => vec![named],
     };
     all.into_iter().flatten().collect()
@@ -69,7 +68,7 @@ impl World {
     pub(super) fn claims_touched_by(&self, object: &Object) -> BTreeSet<ClaimId> {
         let mut related: Vec<&Object> = vec![object];
         match object {
-            Object::Pod(pod) if pod.meta.label(keys::CLAIM).is_none() => {
+            Object::Pod(pod) => {
                 if let Some(maker) = maker_of(pod) {
                     related.extend(self.linked(Link::Named(maker.clone())));
                     let mentions = self.linked(Link::Mentions(maker));

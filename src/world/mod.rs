@@ -33,11 +33,15 @@ impl World {
     /// One claim as it is now, from the answers to its [`Claim::reads`].
     pub fn refreshed(&self, id: &ClaimId, answers: Vec<Object>, now: Timestamp) -> Self {
         let mut fresh = self.settings_only();
-        // Reads go by our label, so they miss what does not have it yet.
+        // Reads go by our label, so they miss what does not have it.
         let claim = self.claim(id);
-        let metas =
-            claim.pods.iter().map(|pod| &pod.meta).chain(claim.workloads.iter().map(|w| &w.meta));
-        let unlabelled = metas.filter(|meta| meta.label(keys::CLAIM).is_none());
+        let metas = claim
+            .pods
+            .iter()
+            .chain(&claim.namesakes)
+            .map(|pod| &pod.meta)
+            .chain(claim.workloads.iter().map(|w| &w.meta));
+        let unlabelled = metas.filter(|meta| meta.label(keys::CLAIM) != Some(&id.uid));
         unlabelled
             .filter_map(|meta| self.objects.get(&meta.uid))
             .for_each(|object| fresh.insert(Arc::clone(object)));

@@ -1,0 +1,192 @@
+//! What only real Kueue does: topology, admission checks, cohorts and timeouts.
+
+use serde_json::{Value, json};
+
+use crate::api::{collection, until};
+use crate::case::{Case, expect, is_cleanup};
+use crate::shapes::*;
+use crate::stand_in::{items, label, merged, name, text};
+use crate::{Test, alone, tests};
+
+pub fn tests() -> Vec<Test> {
+    let mut all = tests![
+        topology_places_multi_host_groups_and_the_lone_pods,
+        a_check_updates_the_pods_then_retries_then_rejects,
+        borrowed_quota_is_reclaimed_by_preemption,
+        runtime_class_overhead_is_charged,
+    ];
+    all.extend(alone(tests![
+        a_multikueue_object_never_starts_here,
+        pods_that_never_get_ready_are_evicted_and_retried
+    ]));
+    all
+}
+
+async fn set_status(case: &Case, kind: &str, name: &str, status: Value) {
+    let path = format!("{}/{name}/status", collection(kind, ""));
+    case.api().call("PATCH", &path, &json!({"status": status})).await.unwrap();
+}
+
+fn holds(kind: &str) -> Value {
+    json!([{"type": kind, "status": "True", "reason": kind, "message": "", "lastTransitionTime": "2000-01-01T00:00:00Z"}])
+}
+
+async fn topology_places_multi_host_groups_and_the_lone_pods(case: &Case) {
+    const HOST: &str = "kubernetes.io/hostname";
+    for (rack, host, cpu) in [("small", "a", "3"), ("large", "b", "2"), ("large", "c", "2")] {
+        let node = format!("{}-{host}", case.name);
+        let metadata =
+            json!({"name": node, "labels": {"test": case.name, "rack": rack, HOST: node}});
+        case.create_global(json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata})).await;
+        set_status(case, "Node", &node, json!({"allocatable": {"cpu": cpu, "memory": "64Gi", "pods": "10"}, "conditions": holds("Ready")})).await;
+        case.api()
+            .call("PATCH", &format!("/api/v1/nodes/{node}"), &json!({"spec": {"taints": null}}))
+            .await
+            .unwrap();
+    }
+    case.create_global(kueue(
+        "Topology",
+        &case.name,
+        json!({"levels": [{"nodeLabel": "rack"}, {"nodeLabel": HOST}]}),
+    ))
+    .await;
+    case.create_global(kueue(
+        "ResourceFlavor",
+        &case.name,
+        json!({"nodeLabels": {"test": case.name}, "topologyName": case.name}),
+    ))
+    .await;
+    case.set_flavors(&[(&case.name, "100")]).await;
+
+    let in_one_rack =
+        json!({"metadata": {"annotations": {"kueue.x-k8s.io/podset-required-topology": "rack"}}});
+    let workers = merged(&group("workers", 2), &json!({"numOfHosts": 2, "template": in_one_rack}));
+    let mut cluster = merged(&fault_tolerant(), &json!({"workerGroupSpecs": [workers]}));
+    cluster["headGroupSpec"]["template"] = merged(&template("2500m"), &in_one_rack);
+    case.create(job(cluster, json!({"submitterPodTemplate": merged(&template("100m"), &json!({"spec": {"restartPolicy": "Never"}}))}))).await;
+    case.reaches(6800, 6600).await;
+    let host = |pod: &Value| {
+        text(&pod["spec"]["nodeSelector"][HOST]).trim_start_matches(&case.name).to_owned()
+    };
+    let mut hosts: Vec<String> = case.live_pods().await.iter().map(host).collect();
+    hosts.sort();
+    assert_eq!(hosts, ["-a", "-a", "-b", "-b", "-c", "-c"]);
+
+    case.hold("cleanup").await;
+    case.end_jobs("SUCCEEDED").await;
+    assert_eq!(host(&case.has_pods(1, "cleanup", is_cleanup).await[0]), "-a");
+    case.runs(200).await;
+}
+
+async fn require_check(case: &Case, controller: &str) {
+    case.create_global(kueue("AdmissionCheck", &case.name, json!({"controllerName": controller})))
+        .await;
+    set_status(case, "AdmissionCheck", &case.name, json!({"conditions": holds("Active")})).await;
+    case.change_queue(
+        json!({"admissionChecksStrategy": {"admissionChecks": [{"name": case.name}]}}),
+    )
+    .await;
+    until("the check in force", async || {
+        let queue = case.cluster_queue().await;
+        expect(
+            &queue["status"]["conditions"][0]["observedGeneration"],
+            &queue["metadata"]["generation"],
+        )
+    })
+    .await;
+}
+
+/// Plays the check's controller.
+async fn answer_check(case: &Case, state: &str, updates: Value) {
+    case.has_condition("QuotaReserved", "True").await;
+    let check = json!({"name": case.name, "state": state, "message": "", "lastTransitionTime": "2000-01-01T00:00:00Z", "podSetUpdates": updates});
+    let status = format!("{}/status", name(&case.only("Workload").await));
+    case.patch("Workload", &status, json!({"status": {"admissionChecks": [check]}})).await;
+}
+
+async fn a_check_updates_the_pods_then_retries_then_rejects(case: &Case) {
+    let on = |machine: &str| json!([{"name": "workers", "nodeSelector": {"machine": machine}, "annotations": {"provisioned": "yes"}}]);
+    require_check(case, "example.com/check").await;
+    case.create(ray("RayCluster", plain())).await;
+    case.has_event("Waiting", &format!("admission checks: {}", case.name)).await;
+    case.reaches(2000, 0).await;
+    for machine in ["first", "second"] {
+        answer_check(case, "Ready", on(machine)).await;
+        case.runs(2000).await;
+        let worker = case
+            .has_pods(1, "worker", |pod| label(pod, "ray.io/node-type") == "worker")
+            .await
+            .remove(0);
+        assert_eq!(worker["spec"]["nodeSelector"], json!({"machine": machine}));
+        assert_eq!(worker["metadata"]["annotations"]["provisioned"], "yes");
+        if machine == "first" {
+            answer_check(case, "Retry", json!([])).await;
+            case.has_event("QuotaReleased", "").await;
+            case.reaches(2000, 0).await;
+        }
+    }
+    answer_check(case, "Rejected", json!([])).await;
+    case.has_event("Waiting", "is deactivated").await;
+    case.reaches(0, 0).await;
+}
+
+async fn a_multikueue_object_never_starts_here(case: &Case) {
+    // With its own controller off, the test can answer for MultiKueue.
+    case.stack.restart_kueue(json!({"featureGates": {"MultiKueue": false}})).await;
+    require_check(case, "kueue.x-k8s.io/multikueue").await;
+    case.create(ray("RayCluster", plain())).await;
+    case.has_event("MultiKueueUnsupported", "will not start here").await;
+    answer_check(case, "Ready", json!([])).await;
+    case.has_condition("Admitted", "True").await;
+    case.delete("RayCluster", "x", "Background").await;
+    case.is_empty().await;
+    assert!(case.history().await.iter().all(|(object, _)| object["kind"] != "Pod"));
+}
+
+async fn borrowed_quota_is_reclaimed_by_preemption(case: &Case) {
+    let lender = format!("{}-lender", case.name);
+    let lends =
+        json!({"spec": {"cohortName": case.name, "preemption": {"reclaimWithinCohort": "Any"}}});
+    case.create_global(merged(&cluster_queue(&lender, &[("default", "2")]), &lends)).await;
+    case.create(kueue("LocalQueue", "lender", json!({"clusterQueue": lender}))).await;
+    case.set_quota("1").await;
+    case.change_queue(json!({"cohortName": case.name})).await;
+    case.create(ray("RayJob", plain())).await;
+    case.runs(2500).await;
+    case.create(named("owner", labelled(QUEUE, "lender", ray("RayCluster", plain())))).await;
+    case.has_event("Evicted", "Preempted").await;
+    case.has_pods(2, "the lender's", |pod| label(pod, "ray.io/cluster") == "owner").await;
+    case.delete("RayCluster", "owner", "Background").await;
+    case.runs(2500).await;
+}
+
+async fn runtime_class_overhead_is_charged(case: &Case) {
+    let class = json!({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": case.name}, "handler": "kata", "overhead": {"podFixed": {"cpu": "250m"}}});
+    case.create_global(class).await;
+    case.create(ray(
+        "RayCluster",
+        spec(json!({"headGroupSpec": {"template": {"spec": {"runtimeClassName": case.name}}}})),
+    ))
+    .await;
+    case.runs(2250).await;
+    case.has_metric("rayquota_resource_reserved", &[], 2.25).await;
+    case.has_metric("rayquota_resource_uncovered", &[], 0.0).await;
+}
+
+async fn pods_that_never_get_ready_are_evicted_and_retried(case: &Case) {
+    let strategy = json!({"backoffBaseSeconds": 1, "backoffMaxSeconds": 1});
+    case.stack
+        .restart_kueue(
+            json!({"waitForPodsReady": {"timeout": "8s", "requeuingStrategy": strategy}}),
+        )
+        .await;
+    case.hold("start").await;
+    case.create(ray("RayCluster", plain())).await;
+    case.has_event("Evicted", "PodsReadyTimeout").await;
+    case.hold("").await;
+    case.has_condition("PodsReady", "True").await;
+    case.runs(2000).await;
+    assert!(
+        !items(&case.only("Workload").await["status"]["schedulingStats"]["evictions"]).is_empty()
+    );
+}

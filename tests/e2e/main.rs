@@ -1,0 +1,117 @@
+//! rayquota on a real API server, with the shipped manifests and ServiceAccount.
+//!
+//! By default, admission is embedded and KubeRay is a stand-in. If `RAYQUOTA_UPSTREAM` names a
+//! folder with Kueue and the KubeRay operator, the same tests run on those, and some more.
+
+#[path = "../support/api.rs"]
+mod api;
+#[path = "../support/audit.rs"]
+mod audit;
+#[path = "../support/control_plane.rs"]
+mod control_plane;
+#[path = "../support/driver.rs"]
+mod driver;
+#[path = "../support/shapes.rs"]
+mod shapes;
+#[path = "../support/stand_in/mod.rs"]
+mod stand_in;
+
+mod case;
+mod history;
+mod stack;
+mod upstream;
+
+mod admission;
+mod deletion;
+mod edits;
+mod growth;
+mod jobs;
+mod kueue;
+mod migration;
+mod operations;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::ExitCode;
+use std::sync::{Arc, OnceLock};
+
+use futures::future::LocalBoxFuture;
+use libtest_mimic::{Arguments, Trial};
+use parking_lot::RwLock;
+
+use case::Case;
+use stack::Stack;
+
+pub struct Test {
+    name: String,
+    body: Box<dyn for<'a> Fn(&'a Case) -> LocalBoxFuture<'a, ()> + Send>,
+    /// It restarts something that all tests share.
+    runs_alone: bool,
+}
+
+/// Lists tests: `name`, or `name("argument", ...)` for one that takes strings.
+#[macro_export]
+macro_rules! tests {
+    ($($name:ident $(($($argument:expr),+))?),+ $(,)?) => {
+        vec![$($crate::Test {
+            name: [module_path!().trim_start_matches("e2e::"), stringify!($name) $($(, $argument)+)?].join("::"),
+            body: Box::new(move |case| Box::pin($name(case $($(, $argument)+)?))),
+            runs_alone: false,
+        }),+]
+    };
+}
+
+fn alone(tests: Vec<Test>) -> Vec<Test> {
+    tests.into_iter().map(|test| Test { runs_alone: true, ..test }).collect()
+}
+
+fn all_tests() -> Vec<Test> {
+    let modules = [
+        admission::tests,
+        edits::tests,
+        deletion::tests,
+        jobs::tests,
+        growth::tests,
+        operations::tests,
+    ];
+    let mut tests: Vec<Test> = modules.iter().flat_map(|tests| tests()).collect();
+    if upstream::Upstream::is_given() {
+        tests.extend([kueue::tests, migration::tests].iter().flat_map(|tests| tests()));
+    }
+    tests.sort_by_key(|test| test.runs_alone);
+    tests
+}
+
+fn main() -> ExitCode {
+    let mut arguments = Arguments::from_args();
+    arguments.test_threads.get_or_insert(6);
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let (stack, turns) = (Arc::new(OnceLock::new()), Arc::new(RwLock::new(())));
+    let trials = all_tests().into_iter().enumerate().map(|(index, test)| {
+        let (stack, turns, runtime) =
+            (Arc::clone(&stack), Arc::clone(&turns), runtime.handle().clone());
+        Trial::test(test.name.clone(), move || {
+            let start = AssertUnwindSafe(|| Arc::new(runtime.block_on(Stack::start())));
+            let stack = stack
+                .get_or_init(|| catch_unwind(start).ok())
+                .as_ref()
+                .ok_or("the cluster did not start")?;
+            let _turn = if test.runs_alone {
+                (Some(turns.write()), None)
+            } else {
+                (None, Some(turns.read()))
+            };
+            runtime.block_on(async {
+                stack.restore().await;
+                let case = Case::begin(Arc::clone(stack), index).await;
+                (test.body)(&case).await;
+                case.end().await;
+            });
+            Ok(())
+        })
+    });
+    let conclusion = libtest_mimic::run(&arguments, trials.collect());
+    if let Some(Some(stack)) = stack.get() {
+        stack.stop(conclusion.has_failed());
+    }
+    conclusion.exit_code()
+}

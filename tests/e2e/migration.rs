@@ -1,0 +1,187 @@
+//! The steps of docs/migration.md, in both directions.
+
+use serde_json::{Value, json};
+
+use crate::api::until;
+use crate::case::{Case, expect};
+use crate::growth::elastic;
+use crate::operations::remove_webhooks;
+use crate::shapes::*;
+use crate::stand_in::{label, merged, name};
+use crate::{Test, alone, tests};
+
+pub fn tests() -> Vec<Test> {
+    alone(tests![
+        adoption_restarts_nothing,
+        an_adopted_service_sheds_its_old_placement,
+        detach_foresees_what_the_built_in_does
+    ])
+}
+
+async fn use_built_in(case: &Case) {
+    let frameworks =
+        ["batch/job", "pod", "ray.io/raycluster", "ray.io/rayjob", "ray.io/rayservice"];
+    case.stack
+        .restart_kueue(
+            json!({"integrations": {"frameworks": frameworks, "externalFrameworks": null}}),
+        )
+        .await;
+}
+
+async fn begin_with_built_in(case: &Case) {
+    case.stack.kill_rayquota();
+    remove_webhooks(case).await;
+    use_built_in(case).await;
+    case.create_global(kueue("ResourceFlavor", &case.name, json!({"nodeLabels": {"pool": "old"}})))
+        .await;
+}
+
+/// While Kueue is down its webhooks refuse every write to a Ray object, so none slips between.
+async fn move_in(case: &Case) {
+    case.stack.upstream.as_ref().unwrap().kill_kueue(&case.stack.plane);
+    case.stack.install().await;
+    case.stack.start_rayquota(json!({}), &[]).await;
+    case.stack.restart_kueue(json!({})).await;
+    case.stack.await_webhook().await;
+}
+
+async fn workload_uids(case: &Case) -> Vec<Value> {
+    case.list("Workload")
+        .await
+        .into_iter()
+        .map(|workload| workload["metadata"]["uid"].clone())
+        .collect()
+}
+
+async fn adoption_restarts_nothing(case: &Case) {
+    case.excuse(|pod| {
+        label(pod, "ray.io/cluster") == "short" && label(pod, "ray.io/node-type") == "worker"
+    });
+    begin_with_built_in(case).await;
+    case.set_flavors(&[(&case.name, "10")]).await;
+    // The built-in integration overlooks minReplicas.
+    let short = spec(
+        json!({"workerGroupSpecs": [merged(&group("workers", 0), &json!({"minReplicas": 1}))]}),
+    );
+    for (name, object) in [
+        ("cluster", ray("RayCluster", fault_tolerant())),
+        ("job", ray("RayJob", plain())),
+        ("service", ray("RayService", plain())),
+        ("elastic", elastic("RayCluster", plain())),
+        ("short", ray("RayCluster", short)),
+    ] {
+        case.create(named(name, object)).await;
+    }
+    case.reaches(9500, 10500).await;
+    for kind in ["RayCluster", "RayJob", "RayService"] {
+        case.create(named(&format!("waiting-{}", kind.to_lowercase()), ray(kind, plain()))).await;
+    }
+    let before = until("eight Workloads", async || {
+        let uids = workload_uids(case).await;
+        expect(uids.len(), 8).map(|()| uids)
+    })
+    .await;
+
+    move_in(case).await;
+    until("all adopted", async || {
+        expect(
+            case.list("Workload")
+                .await
+                .iter()
+                .filter(|w| !label(w, "rayquota.dev/claim").is_empty())
+                .count(),
+            8,
+        )
+    })
+    .await;
+    case.has_metric("rayquota_resource_uncovered", &["reason=\"short\""], 1.0).await;
+    case.has_metric("rayquota_resource_pending", &[], 6.5).await;
+    case.reaches(9500, 10500).await;
+    assert_eq!(workload_uids(case).await, before);
+
+    case.set_flavors(&[(&case.name, "100")]).await;
+    case.set_replicas("elastic", 2).await;
+    case.reaches(17000, 18000).await;
+    case.assert_nothing_restarted().await;
+
+    case.set("RayCluster", "short", "/spec/suspend", true).await;
+    assert_eq!(
+        case.get("RayCluster", "short").await["spec"]["headGroupSpec"]["template"]["spec"]["nodeSelector"],
+        Value::Null
+    );
+    case.runs(16000).await;
+    case.set("RayCluster", "short", "/spec/suspend", false).await;
+    case.runs(18000).await;
+    // It has no cleanup set, so its head's quota stays for the cleanup pod.
+    case.hold("cleanup").await;
+    case.delete("RayCluster", "cluster", "Foreground").await;
+    case.reaches(17000, 16200).await;
+    case.hold("").await;
+    case.runs(16000).await;
+}
+
+async fn an_adopted_service_sheds_its_old_placement(case: &Case) {
+    begin_with_built_in(case).await;
+    let new = format!("{}-new", case.name);
+    case.create_global(kueue("ResourceFlavor", &new, json!({"nodeLabels": {"pool": "new"}}))).await;
+    case.set_flavors(&[(&case.name, "2"), (&new, "2")]).await;
+    case.create(ray("RayService", plain())).await;
+    case.runs(2000).await;
+    case.has_condition("PodsReady", "True").await;
+    move_in(case).await;
+    until("the record on the service", async || {
+        expect(
+            case.get("RayService", "x").await["metadata"]["annotations"]["rayquota.dev/started"]
+                .is_string(),
+            true,
+        )
+    })
+    .await;
+    case.set("RayService", "x", "/spec/rayClusterConfig/rayVersion", "2.53.0").await;
+    case.has_pods(2, "moved", |pod| pod["spec"]["nodeSelector"]["pool"] == "new").await;
+    case.has_pods(0, "old", |pod| pod["spec"]["nodeSelector"]["pool"] == "old").await;
+    case.runs(2000).await;
+}
+
+async fn detach_foresees_what_the_built_in_does(case: &Case) {
+    // The built-in integration frees quota while pods still run.
+    case.excuse(|pod| label(pod, "ray.io/cluster") != "kept");
+    begin_with_built_in(case).await;
+    case.set_flavors(&[(&case.name, "100")]).await;
+    case.create(named("kept", ray("RayCluster", plain()))).await;
+    case.runs(2000).await;
+    move_in(case).await;
+    case.create(named("restarted", ray("RayCluster", fault_tolerant()))).await;
+    case.create(named(
+        "scaling",
+        ray("RayCluster", spec(json!({"enableInTreeAutoscaling": true}))),
+    ))
+    .await;
+    case.reaches(6700, 6500).await;
+    let first_run =
+        case.has_pods(2, "first", |pod| label(pod, "ray.io/cluster") == "restarted").await;
+
+    case.stack.kill_rayquota();
+    let (_, report) = case.stack.rayquota(&["detach"]).await;
+    let ours: Vec<&str> =
+        report.lines().filter(|line| line.starts_with(&format!("{} ", case.name))).collect();
+    let is_listed = |cluster: &str| {
+        ours.iter().any(|line| {
+            line.contains(&format!("RayCluster/{cluster} ")) && line.contains("would restart")
+        })
+    };
+    assert!(is_listed("restarted") && !is_listed("kept"), "{report}");
+    use_built_in(case).await;
+    case.has_pods(0, "first", |pod| first_run.iter().any(|first| name(first) == name(pod))).await;
+    case.runs(6500).await;
+    case.set_replicas("scaling", 2).await;
+    case.runs(7500).await;
+    let deleted = case.deleted_pods().await;
+    for cluster in ["kept", "restarted", "scaling"] {
+        assert_eq!(
+            deleted.iter().any(|pod| pod.starts_with(cluster)),
+            is_listed(cluster),
+            "{cluster}: {report}"
+        );
+    }
+}

@@ -1,0 +1,199 @@
+//! Everything that the tests run against.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::api::{Api, until};
+use crate::control_plane::{ControlPlane, free_port, localize, read_manifests};
+use crate::driver;
+use crate::history::History;
+use crate::shapes::{kueue, plain, ray, urgent_class};
+use crate::stand_in::{merged, text};
+use crate::upstream::Upstream;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_rayquota");
+
+pub struct Stack {
+    pub plane: ControlPlane,
+    pub upstream: Option<Upstream>,
+    pub history: History,
+    pub webhook_port: u16,
+    pub kubeconfig: PathBuf,
+    metrics_port: u16,
+    probe_port: u16,
+    /// Some test has stopped or reconfigured rayquota.
+    is_changed: AtomicBool,
+}
+
+/// The body of a plain HTTP GET, if it succeeds.
+pub async fn fetch(port: u16, path: &str) -> Result<String, String> {
+    let exchange = async {
+        let mut socket = tokio::net::TcpStream::connect(("127.0.0.1", port)).await?;
+        socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+        let mut reply = String::new();
+        socket.read_to_string(&mut reply).await.map(|_| reply)
+    };
+    let reply = exchange.await.map_err(|error| error.to_string())?;
+    match reply.split_once("\r\n\r\n") {
+        Some((head, body)) if head.contains(" 200 ") => Ok(body.to_owned()),
+        _ => Err(reply),
+    }
+}
+
+impl Stack {
+    pub async fn start() -> Self {
+        let plane = ControlPlane::start(
+            &tempfile::Builder::new().prefix("rayquota-e2e-").tempdir().unwrap().keep(),
+        )
+        .await;
+        let upstream = Upstream::from_environment();
+        match &upstream {
+            Some(upstream) => upstream.start(&plane).await,
+            None => plane.install_crds().await,
+        }
+        plane.start_controller_manager();
+        driver::spawn(&plane.api, upstream.is_none());
+        let stack = Self {
+            history: History::record(&plane.api),
+            webhook_port: free_port(),
+            metrics_port: free_port(),
+            probe_port: free_port(),
+            kubeconfig: plane.folder.join("rayquota.kubeconfig"),
+            is_changed: true.into(),
+            upstream,
+            plane,
+        };
+        stack.api().install(&[kueue("ResourceFlavor", "default", json!({})), urgent_class()]).await;
+        stack.restore().await;
+        stack
+    }
+
+    pub fn api(&self) -> &Api {
+        &self.plane.api
+    }
+
+    pub fn stop(&self, keeps_logs: bool) {
+        self.plane.processes.kill("");
+        if keeps_logs {
+            eprintln!("The logs are in {}", self.plane.folder.display());
+        } else {
+            fs::remove_dir_all(&self.plane.folder).unwrap();
+        }
+    }
+
+    pub async fn restart_kueue(&self, changes: Value) {
+        self.upstream.as_ref().unwrap().restart_kueue(&self.plane, changes).await;
+    }
+
+    /// Runs the binary as an admin. Returns whether it succeeded, and both its outputs.
+    pub async fn rayquota(&self, arguments: &[&str]) -> (bool, String) {
+        let mut command = tokio::process::Command::new(BINARY);
+        let output = command
+            .env("KUBECONFIG", &self.api().kubeconfig)
+            .args(arguments)
+            .output()
+            .await
+            .unwrap();
+        (
+            output.status.success(),
+            String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+        )
+    }
+
+    /// Undoes whatever an earlier test changed for all.
+    pub async fn restore(&self) {
+        if let Some(upstream) = &self.upstream {
+            upstream.restore(&self.plane).await;
+        }
+        if self.is_changed.load(Ordering::SeqCst) {
+            self.install().await;
+            self.restart_rayquota(json!({}), &[]).await;
+            self.is_changed.store(false, Ordering::SeqCst);
+        }
+    }
+
+    pub async fn install(&self) {
+        let files = ["manifests/install.yaml"]
+            .into_iter()
+            .chain(self.upstream.is_none().then_some("manifests/embedded.yaml"));
+        let manifests = files.flat_map(|file| read_manifests(Path::new(file))).collect();
+        self.api().install(&localize(manifests, self.webhook_port)).await;
+        self.plane.kubeconfig_for("rayquota-system", "rayquota").await;
+    }
+
+    pub fn kill_rayquota(&self) {
+        self.is_changed.store(true, Ordering::SeqCst);
+        self.plane.processes.kill("rayquota");
+    }
+
+    pub fn run_command(&self, kubeconfig: &Path, [webhook, metrics, probes]: [u16; 3]) -> Command {
+        let mut command = Command::new(BINARY);
+        command.env_clear().arg("run").arg("--kubeconfig").arg(kubeconfig).args([
+            format!("--webhook-bind-address=127.0.0.1:{webhook}"),
+            format!("--metrics-bind-address=127.0.0.1:{metrics}"),
+            format!("--health-probe-bind-address=127.0.0.1:{probes}"),
+        ]);
+        command
+    }
+
+    pub async fn restart_rayquota(&self, changes: Value, flags: &[&str]) {
+        self.kill_rayquota();
+        self.start_rayquota(changes, flags).await;
+        self.await_webhook().await;
+    }
+
+    /// With `changes` merged into the shipped configuration.
+    pub async fn start_rayquota(&self, changes: Value, flags: &[&str]) {
+        let path = "/api/v1/namespaces/rayquota-system/configmaps/rayquota-config";
+        let shipped = read_manifests(Path::new("config/manager/config.yaml")).remove(0);
+        let config = merged(&shipped, &changes).to_string();
+        let stored = self
+            .api()
+            .call("PATCH", path, &json!({"data": {"config.yaml": config}}))
+            .await
+            .unwrap()
+            .body;
+        let file = self.plane.folder.join("rayquota.yaml");
+        fs::write(&file, text(&stored["data"]["config.yaml"])).unwrap();
+
+        let mut command = self
+            .run_command(&self.kubeconfig, [self.webhook_port, self.metrics_port, self.probe_port]);
+        command
+            .arg("--config")
+            .arg(file)
+            .args(flags)
+            .args(self.upstream.is_none().then_some("--admission=embedded"));
+        self.plane.processes.spawn("rayquota", &mut command);
+        until("rayquota ready", async || fetch(self.probe_port, "/readyz").await).await;
+    }
+
+    pub async fn await_webhook(&self) {
+        let (path, probe) = (
+            "/apis/ray.io/v1/namespaces/default/rayclusters?dryRun=All",
+            ray("RayCluster", plain()),
+        );
+        until("the webhook at work", async || {
+            let stored = self.api().call("POST", path, &probe).await?.body;
+            (stored["spec"]["suspend"] == true).then_some(()).ok_or(stored.to_string())
+        })
+        .await;
+    }
+
+    /// The sum of a series over the samples that have all of `labels`, each as `name="value"`.
+    pub async fn metric(&self, series: &str, labels: &[&str]) -> f64 {
+        let page = fetch(self.metrics_port, "/metrics").await.unwrap();
+        let is_wanted = |line: &&str| {
+            line.split(['{', ' ']).next() == Some(series)
+                && labels.iter().all(|label| line.contains(label))
+        };
+        page.lines()
+            .filter(is_wanted)
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+            .sum()
+    }
+}

@@ -1,0 +1,152 @@
+//! Real Kueue and the real KubeRay operator, from the folder that `RAYQUOTA_UPSTREAM` names.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http_body_util::Full;
+use hyper::body::{Bytes, Incoming};
+use hyper_util::rt::TokioIo;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+
+use crate::api::{Api, collection, until};
+use crate::control_plane::{ControlPlane, free_port, localize, read_manifests};
+use crate::shapes::kueue;
+use crate::stand_in::{OUTCOME, merged, text};
+
+pub struct Upstream {
+    folder: PathBuf,
+    webhook_port: u16,
+    is_changed: AtomicBool,
+}
+
+impl Upstream {
+    pub fn is_given() -> bool {
+        std::env::var_os("RAYQUOTA_UPSTREAM").is_some()
+    }
+
+    pub fn from_environment() -> Option<Self> {
+        let folder = std::env::var_os("RAYQUOTA_UPSTREAM")?.into();
+        Some(Self { folder, webhook_port: free_port(), is_changed: true.into() })
+    }
+
+    pub async fn start(&self, plane: &ControlPlane) {
+        plane
+            .api
+            .install(&localize(read_manifests(&self.folder.join("kueue.yaml")), self.webhook_port))
+            .await;
+        plane.install_folder(&self.folder.join("kuberay-crds")).await;
+        self.restore(plane).await;
+
+        // The operator reaches every dashboard through this proxy, so its traffic stays here.
+        let dashboards = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut operator = Command::new(self.folder.join("ray-operator"));
+        operator
+            .env_clear()
+            .env("HTTP_PROXY", format!("http://{}", dashboards.local_addr().unwrap()));
+        operator.arg("--kubeconfig").arg(&plane.api.kubeconfig).args([
+            "--enable-leader-election=false",
+            "--metrics-addr=0",
+            "--health-probe-bind-address=0",
+            "--reconcile-concurrency=4",
+        ]);
+        tokio::spawn(serve_dashboards(dashboards, plane.api.clone()));
+        plane.processes.spawn("kuberay", &mut operator);
+    }
+
+    pub async fn restore(&self, plane: &ControlPlane) {
+        if self.is_changed.load(Ordering::SeqCst) {
+            self.restart_kueue(plane, json!({})).await;
+            self.is_changed.store(false, Ordering::SeqCst);
+        }
+    }
+
+    pub fn kill_kueue(&self, plane: &ControlPlane) {
+        self.is_changed.store(true, Ordering::SeqCst);
+        plane.processes.kill("kueue");
+    }
+
+    /// With `changes` merged into a configuration that leaves the Ray kinds to rayquota.
+    pub async fn restart_kueue(&self, plane: &ControlPlane, changes: Value) {
+        self.kill_kueue(plane);
+        let (api, certificates, file) =
+            (&plane.api, plane.folder.join("kueue-certs"), plane.folder.join("kueue-config.yaml"));
+        let config = json!({
+            "apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration", "namespace": "kueue-system",
+            "health": {"healthProbeBindAddress": "0"}, "metrics": {"bindAddress": "0"},
+            "webhook": {"host": "127.0.0.1", "port": self.webhook_port, "certDir": certificates},
+            "leaderElection": {"leaderElect": false},
+            "featureGates": {"VisibilityOnDemand": false},
+            "integrations": {
+                "frameworks": ["batch/job", "pod"],
+                "externalFrameworks": ["RayCluster.v1.ray.io", "RayJob.v1.ray.io", "RayService.v1.ray.io"],
+            },
+        });
+        let config = merged(&config, &changes).to_string();
+        fs::write(&file, &config).unwrap();
+        let stored = json!({"data": {"controller_manager_config.yaml": config}});
+        api.call(
+            "PATCH",
+            "/api/v1/namespaces/kueue-system/configmaps/kueue-manager-config",
+            &stored,
+        )
+        .await
+        .unwrap();
+        fs::create_dir_all(&certificates).unwrap();
+        let mut command = Command::new(self.folder.join("kueue"));
+        plane.processes.spawn(
+            "kueue",
+            command.env_clear().arg("--config").arg(file).arg("--kubeconfig").arg(&api.kubeconfig),
+        );
+
+        // In a pod, the kubelet would mount the Secret that Kueue fills.
+        let secret = until("Kueue's certificate", async || {
+            let secret = api
+                .get("/api/v1/namespaces/kueue-system/secrets/kueue-webhook-server-cert")
+                .await?;
+            secret["data"].as_object().cloned().ok_or("an empty Secret".to_owned())
+        });
+        for (name, data) in secret.await {
+            fs::write(certificates.join(name), BASE64_STANDARD.decode(text(&data)).unwrap())
+                .unwrap();
+        }
+        let (path, probe) = (
+            collection("ResourceFlavor", "") + "?dryRun=All",
+            kueue("ResourceFlavor", "probe", json!({})),
+        );
+        until("Kueue's webhook", async || api.call("POST", &path, &probe).await).await;
+    }
+}
+
+async fn serve_dashboards(listener: TcpListener, api: Api) {
+    while let Ok((socket, _)) = listener.accept().await {
+        let api = api.clone();
+        let service = hyper::service::service_fn(move |request| dashboard(api.clone(), request));
+        tokio::spawn(
+            hyper::server::conn::http1::Builder::new()
+                .serve_connection(TokioIo::new(socket), service),
+        );
+    }
+}
+
+async fn dashboard(
+    api: Api,
+    request: http::Request<Incoming>,
+) -> Result<http::Response<Full<Bytes>>, String> {
+    let (path, host) = (request.uri().path(), request.uri().host().unwrap_or_default());
+    let body = if path.contains("/api/serve/") {
+        json!({"applications": {"app": {"name": "app", "status": "RUNNING", "deployments": {}}}})
+    } else {
+        let namespace = api
+            .get(&format!("/api/v1/namespaces/{}", host.split('.').nth(1).unwrap_or_default()))
+            .await?;
+        let status = namespace["metadata"]["annotations"][OUTCOME]
+            .as_str()
+            .filter(|outcome| !outcome.is_empty());
+        json!({"status": status.unwrap_or("RUNNING"), "job_id": "1", "submission_id": path.rsplit('/').next()})
+    };
+    Ok(http::Response::new(body.to_string().into()))
+}

@@ -1,0 +1,240 @@
+//! Real etcd, kube-apiserver and kube-controller-manager, on loopback.
+
+use std::fs::{self, File};
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::api::{Api, plural, until};
+use super::stand_in::text;
+
+pub struct ControlPlane {
+    pub folder: PathBuf,
+    pub api: Api,
+    pub processes: Processes,
+    url: String,
+}
+
+/// Children by name, which end when this is dropped.
+pub struct Processes {
+    logs: PathBuf,
+    running: Mutex<Vec<(String, Child)>>,
+}
+
+impl Processes {
+    pub fn spawn(&self, name: &str, command: &mut Command) {
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(self.logs.join(format!("{name}.log")))
+            .unwrap();
+        let child = command.stdout(log.try_clone().unwrap()).stderr(log).spawn();
+        self.running.lock().push((
+            name.to_owned(),
+            child.unwrap_or_else(|error| panic!("cannot start {name}: {error}")),
+        ));
+    }
+
+    /// Kills those whose name starts with `prefix`, the latest first.
+    pub fn kill(&self, prefix: &str) {
+        let doomed: Vec<_> =
+            self.running.lock().extract_if(.., |(name, _)| name.starts_with(prefix)).collect();
+        for (_, mut child) in doomed.into_iter().rev() {
+            child.kill().ok();
+            child.wait().ok();
+        }
+    }
+}
+
+impl Drop for Processes {
+    fn drop(&mut self) {
+        self.kill("");
+    }
+}
+
+/// From below the range that the kernel hands to outgoing connections, so that it stays free.
+pub fn free_port() -> u16 {
+    static GIVEN: Mutex<Vec<u16>> = Mutex::new(Vec::new());
+    let mut given = GIVEN.lock();
+    let is_free =
+        |port: &u16| !given.contains(port) && TcpListener::bind(("127.0.0.1", *port)).is_ok();
+    let port = std::iter::repeat_with(|| fastrand::u16(15000..32000)).find(is_free).unwrap();
+    given.push(port);
+    port
+}
+
+pub fn read_manifests(path: &Path) -> Vec<Value> {
+    let yaml =
+        fs::read_to_string(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+    parse_manifests(&yaml)
+}
+
+pub fn parse_manifests(yaml: &str) -> Vec<Value> {
+    let options = serde_saphyr::options! { budget: None, strict_booleans: true };
+    serde_saphyr::from_str_multiple_with_options(yaml, options).unwrap()
+}
+
+/// Drops what needs a node, and points webhooks at a port on this machine.
+pub fn localize(manifests: Vec<Value>, webhook_port: u16) -> Vec<Value> {
+    let mut kept: Vec<Value> = manifests
+        .into_iter()
+        .filter(|m| !["Deployment", "APIService"].contains(&text(&m["kind"])))
+        .collect();
+    for manifest in &mut kept {
+        if manifest["kind"] == "Service" {
+            manifest["spec"] = json!({"type": "ExternalName", "externalName": "localhost"});
+        }
+        let hooks = (0..100)
+            .map(|index| format!("/webhooks/{index}"))
+            .chain(["/spec/conversion/webhook".to_owned()]);
+        for hook in hooks {
+            if let Some(service) = manifest.pointer_mut(&format!("{hook}/clientConfig/service")) {
+                service["port"] = webhook_port.into();
+            }
+        }
+    }
+    kept
+}
+
+fn write_kubeconfig(folder: &Path, url: &str, user: &str, token: &str) -> PathBuf {
+    let config = json!({
+        "apiVersion": "v1", "kind": "Config", "current-context": "local",
+        "clusters": [{"name": "local", "cluster": {"server": url, "certificate-authority": folder.join("pki/apiserver.crt")}}],
+        "users": [{"name": user, "user": {"token": token}}],
+        "contexts": [{"name": "local", "context": {"cluster": "local", "user": user}}],
+    });
+    let path = folder.join(format!("{user}.kubeconfig"));
+    fs::write(&path, config.to_string()).unwrap();
+    path
+}
+
+impl ControlPlane {
+    pub async fn start(folder: &Path) -> Self {
+        let processes = Processes { logs: folder.to_owned(), running: Mutex::default() };
+        let [etcd, peers, port] = [free_port(), free_port(), free_port()];
+        let (url, etcd, dir) = (
+            format!("https://127.0.0.1:{port}"),
+            format!("http://127.0.0.1:{etcd}"),
+            folder.display(),
+        );
+        let token = format!("{:x}", fastrand::u128(..));
+        fs::write(folder.join("tokens.csv"), format!("{token},admin,admin,system:masters\n"))
+            .unwrap();
+        let key = rcgen::KeyPair::generate().unwrap();
+        fs::write(folder.join("accounts.key"), key.serialize_pem()).unwrap();
+        fs::write(folder.join("accounts.pub"), key.public_key_pem()).unwrap();
+        let kubeconfig = write_kubeconfig(folder, &url, "admin", &token);
+
+        processes.spawn(
+            "etcd",
+            Command::new("etcd").args([
+                format!("--data-dir={dir}/etcd"),
+                format!("--listen-client-urls={etcd}"),
+                format!("--advertise-client-urls={etcd}"),
+                format!("--listen-peer-urls=http://127.0.0.1:{peers}"),
+                "--unsafe-no-fsync".to_owned(),
+            ]),
+        );
+        processes.spawn(
+            "apiserver",
+            Command::new("kube-apiserver")
+                .args([
+                    format!("--etcd-servers={etcd}"),
+                    format!("--cert-dir={dir}/pki"),
+                    format!("--secure-port={port}"),
+                    format!("--token-auth-file={dir}/tokens.csv"),
+                    format!("--service-account-key-file={dir}/accounts.pub"),
+                    format!("--service-account-signing-key-file={dir}/accounts.key"),
+                ])
+                .args([
+                    "--bind-address=127.0.0.1",
+                    "--advertise-address=127.0.0.1",
+                    "--endpoint-reconciler-type=none",
+                    "--authorization-mode=RBAC",
+                    "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+                    "--disable-admission-plugins=ServiceAccount",
+                    "--service-cluster-ip-range=10.96.0.0/16",
+                    "--service-account-issuer=https://localhost",
+                ]),
+        );
+        let has_key = async || {
+            fs::metadata(folder.join("pki/apiserver.key"))
+                .map_err(|error| format!("{error}; see {dir}/apiserver.log"))
+        };
+        until("the API server's certificate", has_key).await;
+        let api = Api::connect(&kubeconfig).await;
+        until("the API server ready", async || api.get("/readyz").await).await;
+        Self { folder: folder.to_owned(), api, processes, url }
+    }
+
+    /// Call it once the CRDs are in: the garbage collector learns of later ones only slowly.
+    pub fn start_controller_manager(&self) {
+        self.processes.spawn(
+            "controller-manager",
+            Command::new("kube-controller-manager")
+                .arg("--kubeconfig")
+                .arg(&self.api.kubeconfig)
+                .args([
+                    "--leader-elect=false",
+                    "--secure-port=0",
+                    "--kube-api-qps=300",
+                    "--kube-api-burst=500",
+                    "--controllers=garbagecollector,job,namespace,clusterrole-aggregation",
+                ]),
+        );
+    }
+
+    pub async fn kubeconfig_for(&self, namespace: &str, account: &str) -> PathBuf {
+        let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
+        let reply = self
+            .api
+            .call("POST", &path, &json!({"spec": {"expirationSeconds": 7 * 86400}}))
+            .await
+            .unwrap();
+        write_kubeconfig(&self.folder, &self.url, account, text(&reply.body["status"]["token"]))
+    }
+
+    /// Upstream's CRDs from the folder that `RAYQUOTA_CRDS` names, or else ones with no schema.
+    pub async fn install_crds(&self) {
+        if let Some(folder) = std::env::var_os("RAYQUOTA_CRDS") {
+            self.install_folder(Path::new(&folder)).await;
+        } else {
+            let namespaced = ["RayCluster", "RayJob", "RayService", "Workload", "LocalQueue"]
+                .map(|kind| minimal_crd(kind, "Namespaced"));
+            let global =
+                ["ClusterQueue", "ResourceFlavor", "WorkloadPriorityClass", "AdmissionCheck"]
+                    .map(|kind| minimal_crd(kind, "Cluster"));
+            self.api.install(&[namespaced.as_slice(), &global].concat()).await;
+        }
+    }
+
+    pub async fn install_folder(&self, folder: &Path) {
+        let folder =
+            folder.canonicalize().unwrap_or_else(|error| panic!("{}: {error}", folder.display()));
+        let arguments = [
+            "apply",
+            "--server-side",
+            "--validate=false",
+            "--recursive",
+            "-f",
+            folder.to_str().unwrap(),
+        ];
+        self.api.kubectl(&arguments, "").await.unwrap();
+    }
+}
+
+fn minimal_crd(kind: &str, scope: &str) -> Value {
+    let (group, version) = super::api::api_version(kind).split_once('/').unwrap();
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{}.{group}", plural(kind)), "annotations": {"api-approved.kubernetes.io": "unapproved"}},
+        "spec": {
+            "group": group, "scope": scope, "names": {"kind": kind, "plural": plural(kind)},
+            "versions": [{"name": version, "served": true, "storage": true, "subresources": {"status": {}}, "schema": schema}],
+        },
+    })
+}

@@ -1,0 +1,31 @@
+//! Runs every ungated pod. A Job's pod succeeds when its work would be done.
+
+use serde_json::{Value, json};
+
+use super::*;
+
+pub fn run(scene: &Scene, pod: &Value) -> Vec<Op> {
+    let holds = |what: &str| scene.control(HOLD).contains(what);
+    let enter = |phase: &str| {
+        let conditions = conditions(&[("Ready", phase == "Running")]);
+        set_status(pod, &json!({"phase": phase, "conditions": conditions, "podIP": "127.0.0.1"}))
+    };
+    let is_done = match label(pod, "ray.io/node-type") {
+        "redis-cleanup" => !holds("cleanup"),
+        "" => !scene.control(OUTCOME).is_empty(),
+        _ => false,
+    };
+    match text(&pod["status"]["phase"]) {
+        _ if is_terminating(pod)
+            && (holds("termination") || pod["metadata"]["deletionGracePeriodSeconds"] == 0) =>
+        {
+            Vec::new()
+        }
+        _ if is_terminating(pod) => vec![Op::Remove(pod.clone())],
+        _ if !items(&pod["spec"]["schedulingGates"]).is_empty() => Vec::new(),
+        _ if pod["spec"]["nodeName"].is_null() => vec![Op::Bind(pod.clone())],
+        "" | "Pending" if !holds("start") => enter("Running"),
+        "Running" if is_done => enter("Succeeded"),
+        _ => Vec::new(),
+    }
+}

@@ -7,7 +7,7 @@
 //! controller, webhook        watches, writes, admission requests
 //! state, metrics, cluster, http
 //! ----------------------------------------------------------------
-//! quota, review              what fits; what the webhook makes of an edit
+//! quota, review, handback    what fits; what the webhook makes of an edit; what detach undoes
 //! lifecycle                  a claim and the time -> the next step
 //! podsets, world             Ray spec -> PodSets; observed objects -> claims
 //! config, input, api
@@ -18,6 +18,7 @@ mod cli;
 mod cluster;
 mod config;
 mod controller;
+mod handback;
 mod http;
 mod input;
 mod lifecycle;
@@ -25,8 +26,18 @@ mod metrics;
 mod podsets;
 mod quota;
 mod review;
+#[cfg(test)]
+mod simulation;
 mod state;
 mod webhook;
 mod world;
+
+#[cfg(test)]
+#[path = "../tests/support"]
+mod support {
+    pub mod audit;
+    pub mod shapes;
+    pub mod stand_in;
+}
 
 pub use cli::main;

@@ -179,3 +179,41 @@ pub async fn own_username(cluster: &Cluster) -> Result<String, Error> {
         cluster.post("/apis/authentication.k8s.io/v1/selfsubjectreviews", &json!({})).await?;
     Ok(review["status"]["userInfo"]["username"].as_str().unwrap_or_default().to_owned())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::support::stand_in::{items, text};
+
+    fn granted(manifest: &[u8]) -> BTreeSet<String> {
+        let mut all = BTreeSet::new();
+        for document in crate::input::documents(manifest).into_iter().map(Result::unwrap) {
+            for rule in items(&document["rules"]) {
+                let (group, name) = (text(&rule["apiGroups"][0]), text(&rule["resourceNames"][0]));
+                for resource in items(&rule["resources"]) {
+                    all.extend(
+                        items(&rule["verbs"])
+                            .iter()
+                            .map(|verb| [group, text(resource), text(verb), name].join(" ")),
+                    );
+                }
+            }
+        }
+        all
+    }
+
+    #[test]
+    fn the_shipped_roles_grant_what_is_checked_and_no_more() {
+        let needed = |embedded| {
+            permissions(embedded)
+                .iter()
+                .map(|p| [p.group, p.resource, p.verb, p.name].join(" "))
+                .collect::<BTreeSet<_>>()
+        };
+        assert_eq!(granted(include_bytes!("../../manifests/install.yaml")), needed(false));
+        assert_eq!(
+            granted(include_bytes!("../../manifests/embedded.yaml")),
+            &needed(true) - &needed(false)
+        );
+    }
+}

@@ -26,8 +26,8 @@ pub struct Source {
     pub selector: &'static str,
 }
 
-const CLUSTER_PODS: Source = Source { kind: Kind::Pod, selector: "ray.io/node-type" };
-const SUBMITTER_PODS: Source =
+pub const CLUSTER_PODS: Source = Source { kind: Kind::Pod, selector: "ray.io/node-type" };
+pub const SUBMITTER_PODS: Source =
     Source { kind: Kind::Pod, selector: "ray.io/originated-from-crd=RayJob,!ray.io/node-type" };
 
 impl Source {

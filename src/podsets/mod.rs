@@ -4,7 +4,7 @@ mod faults;
 mod growth;
 mod injected;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod topology;
 
 pub use faults::{Fault, faults, is_dns_label};

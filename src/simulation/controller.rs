@@ -1,0 +1,123 @@
+//! The controller's loop, with its I/O replaced by turns. All that it knows dies with it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fastrand::Rng;
+use jiff::Timestamp;
+
+use super::server::{Actor, Server};
+use crate::api::{Kind, Write};
+use crate::lifecycle::{Context, Look, decide, look};
+use crate::world::{ClaimId, Lag, Reply, World};
+
+#[derive(Default)]
+pub struct Controller {
+    pub cache: World,
+    /// How much of each kind's log the watches have delivered.
+    delivered: BTreeMap<Kind, usize>,
+    due: BTreeSet<ClaimId>,
+    timers: BTreeMap<ClaimId, Timestamp>,
+    lags: BTreeMap<ClaimId, Lag>,
+    /// Decided on, and not yet at the API server.
+    in_flight: Vec<(ClaimId, Write)>,
+}
+
+impl Controller {
+    pub fn start(server: &mut Server) -> Self {
+        server.is_webhook_up = true;
+        let mut controller = Self::default();
+        controller.cache.catalog = server.truth.catalog.clone();
+        for object in server.truth.objects() {
+            controller.due.extend(controller.cache.apply(object.clone(), server.now));
+        }
+        controller.delivered = server.log.iter().map(|(kind, log)| (*kind, log.len())).collect();
+        controller
+    }
+
+    /// Each watch delivers all that it has, or with `random` any part of it.
+    pub fn receive(&mut self, server: &Server, mut random: Option<&mut Rng>) {
+        for (kind, log) in &server.log {
+            let from = self.delivered.entry(*kind).or_default();
+            let to = random.as_mut().map_or(log.len(), |random| {
+                [*from, random.usize(*from..=log.len()), log.len()][random.usize(0..3)]
+            });
+            for (object, is_gone) in &log[std::mem::replace(from, to)..to] {
+                self.due.extend(if *is_gone {
+                    self.cache.remove(object)
+                } else {
+                    self.cache.apply(object.clone(), server.now)
+                });
+            }
+        }
+    }
+
+    pub fn has_work(&self, now: Timestamp) -> bool {
+        !self.due.is_empty()
+            || !self.in_flight.is_empty()
+            || self.next_wake().is_some_and(|time| time <= now)
+    }
+
+    pub fn next_wake(&self) -> Option<Timestamp> {
+        self.timers.values().min().copied()
+    }
+
+    /// Sends one write, and looks at each claim that is due. With `random`, writes can fail.
+    pub fn work(&mut self, server: &mut Server, random: Option<&mut Rng>) {
+        if !server.is_webhook_up {
+            return;
+        }
+        if !self.in_flight.is_empty() {
+            let (id, write) = self.in_flight.remove(0);
+            let reply = match random.map(|random| random.u32(0..12)) {
+                Some(0) => Reply::Unknown("never arrived".to_owned()),
+                Some(1) => Reply::Unknown(format!(
+                    "lost the reply {:?}",
+                    server.write(&write, Actor::Rayquota)
+                )),
+                _ => server.write(&write, Actor::Rayquota),
+            };
+            if matches!(reply, Reply::Unknown(_)) {
+                self.due.insert(id.clone());
+            }
+            self.lags.entry(id).or_default().wrote(&write, &reply, &self.cache, server.now);
+        }
+        self.due
+            .extend(self.timers.extract_if(.., |_, time| *time <= server.now).map(|(id, _)| id));
+        let is_free = |id: &ClaimId| self.in_flight.iter().all(|(busy, _)| busy != id);
+        for id in self.due.extract_if(.., is_free).collect::<Vec<_>>() {
+            self.reconcile(server, id);
+        }
+    }
+
+    fn reconcile(&mut self, server: &Server, id: ClaimId) {
+        let context =
+            Context { config: &server.config, catalog: &self.cache.catalog, now: server.now };
+        let lag = self.lags.entry(id.clone()).or_default();
+        let decision = match look(&self.cache, &id, lag, &context) {
+            Look::Wait => None,
+            Look::Decided(decision) => Some(decision),
+            Look::NeedsFreshView => {
+                let answers = self
+                    .cache
+                    .claim(&id)
+                    .reads()
+                    .iter()
+                    .flat_map(|read| server.read(read))
+                    .collect();
+                let fresh = self.cache.refreshed(&id, answers, server.now);
+                lag.saw(fresh.objects(), &self.cache, server.now);
+                Some(decide(&fresh.claim(&id), &context))
+            }
+        };
+        let (step, wake_at) =
+            decision.map_or((None, None), |decision| (decision.step, decision.wake_at));
+        let is_unfinished = step.is_some() || !lag.is_clear();
+        self.timers.remove(&id);
+        self.timers.extend(
+            if is_unfinished { Some(server.now + Lag::PATIENCE) } else { wake_at }
+                .map(|time| (id.clone(), time)),
+        );
+        self.in_flight
+            .extend(step.into_iter().flat_map(|step| step.writes).map(|write| (id.clone(), write)));
+    }
+}

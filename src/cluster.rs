@@ -124,6 +124,16 @@ impl Cluster {
         namespace: &str,
         selector: &str,
     ) -> Result<Vec<Object>, Error> {
+        let items = self.list_whole(kind, namespace, selector).await?;
+        items.iter().map(|raw| Object::decode(kind, raw.get()).map_err(Error::Unreadable)).collect()
+    }
+
+    pub async fn list_whole(
+        &self,
+        kind: Kind,
+        namespace: &str,
+        selector: &str,
+    ) -> Result<Vec<Box<RawValue>>, Error> {
         #[derive(Deserialize)]
         struct List {
             items: Vec<Box<RawValue>>,
@@ -131,12 +141,8 @@ impl Cluster {
         let query = form_urlencoded::Serializer::new(String::new())
             .append_pair("labelSelector", selector)
             .finish();
-        let list: List =
-            self.call(Method::GET, &format!("{}?{query}", kind.path(namespace)), None).await?;
-        list.items
-            .iter()
-            .map(|raw| Object::decode(kind, raw.get()).map_err(Error::Unreadable))
-            .collect()
+        let path = format!("{}?{query}", kind.path(namespace));
+        Ok(self.call::<List>(Method::GET, &path, None).await?.items)
     }
 
     pub async fn write(&self, write: &Write) -> Reply {

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod detach;
 mod files;
 mod output;
 mod plan;
@@ -12,6 +13,7 @@ use std::process::ExitCode;
 use anyhow::{Context as _, anyhow};
 use clap::{Args, Parser, Subcommand};
 
+use crate::cluster::Cluster;
 use crate::config::{Config, Gates};
 
 /// Exact Kueue quota accounting for KubeRay
@@ -28,6 +30,24 @@ enum Command {
     Run(run::Options),
     /// Show what manifests would reserve
     Plan(plan::Options),
+    /// Stop rayquota and take its marks off every object, before uninstalling
+    Detach(detach::Options),
+}
+
+#[derive(Args)]
+struct Connection {
+    /// The kubeconfig file [default: KUBECONFIG, ~/.kube/config, then the pod's ServiceAccount]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context to use
+    #[arg(long)]
+    context: Option<String>,
+}
+
+impl Connection {
+    async fn open(&self) -> anyhow::Result<Cluster> {
+        Cluster::connect(self.kubeconfig.as_deref(), self.context.as_deref()).await
+    }
 }
 
 #[derive(Args)]
@@ -84,5 +104,6 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Run(options) => runtime.block_on(run::run(options)),
         Command::Plan(options) => plan::plan(&options),
+        Command::Detach(options) => runtime.block_on(detach::detach(&options)),
     }
 }

@@ -2,7 +2,6 @@
 
 use std::io::IsTerminal;
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -20,7 +19,7 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use super::ConfigOptions;
+use super::{ConfigOptions, Connection};
 use crate::cluster::Cluster;
 use crate::controller::watch::{self, Source};
 use crate::controller::{self, Request, embedded, preflight};
@@ -33,9 +32,8 @@ use crate::world::{ClaimId, World};
 
 #[derive(Args)]
 pub struct Options {
-    /// The kubeconfig file [default: KUBECONFIG, ~/.kube/config, then the pod's ServiceAccount]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
+    #[command(flatten)]
+    connection: Connection,
     #[command(flatten)]
     config: ConfigOptions,
     /// The namespace that rayquota is installed in
@@ -94,7 +92,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
             _ = interrupt.recv() => {}
         }
     });
-    let cluster = Cluster::connect(options.kubeconfig.as_deref(), None).await?;
+    let cluster = options.connection.open().await?;
     let metrics = Metrics::new(&config)?;
     let state = Arc::new(State {
         cluster,

@@ -1,0 +1,153 @@
+//! `rayquota detach`: leave nothing behind that needs rayquota.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context as _, anyhow, bail};
+use clap::Args;
+use http::Method;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::Connection;
+use super::output::{self, Format};
+use crate::api::{Kind, Object, decode};
+use crate::cluster::{Cluster, Error};
+use crate::controller::watch::{CLUSTER_PODS, SUBMITTER_PODS, Source};
+use crate::handback::{Forecast, Inventory, hand_back};
+use crate::webhook::certificates::{WEBHOOK_CONFIGURATION, WEBHOOK_CONFIGURATIONS};
+use crate::world::Reply;
+
+/// KubeRay keeps writing meanwhile, so some writes meet a newer version and are made again.
+const ROUNDS: usize = 10;
+const PAUSE: Duration = Duration::from_millis(500);
+
+#[derive(Args)]
+pub struct Options {
+    /// Only say what would happen
+    #[arg(long)]
+    dry_run: bool,
+    /// Kueue's built-in integration will not take over, so remove the gates that it would need
+    #[arg(long)]
+    no_built_in: bool,
+    /// The namespace that rayquota is installed in
+    #[arg(short, long, default_value = "rayquota-system")]
+    namespace: String,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub async fn detach(options: &Options) -> anyhow::Result<ExitCode> {
+    let cluster = options.connection.open().await?;
+    let plan = hand_back(&inventory(&cluster).await?, !options.no_built_in);
+    let row = |forecast: &Forecast| {
+        vec![forecast.namespace.clone(), forecast.object.clone(), forecast.message.clone()]
+    };
+    let header = ["NAMESPACE", "OBJECT", "WHAT TO EXPECT"].map(String::from).to_vec();
+    let rows: Vec<_> = plan
+        .forecasts
+        .first()
+        .map(|_| header)
+        .into_iter()
+        .chain(plan.forecasts.iter().map(row))
+        .collect();
+    let say = |text: String| output::print(Format::Table, &Value::Null, || text);
+    say(output::table(&rows))?;
+    if options.dry_run {
+        say(format!(
+            "Would stop rayquota, remove its webhook, and change {} objects.\n",
+            plan.writes.len()
+        ))?;
+    } else {
+        stop_rayquota(&cluster, &options.namespace).await?;
+        let changed = remove_marks(&cluster, !options.no_built_in).await?;
+        say(format!("Stopped rayquota, removed its webhook, and changed {changed} objects.\n"))?;
+    }
+    let refused = plan.forecasts.iter().filter(|forecast| forecast.is_refusal);
+    let refused: Vec<String> =
+        refused.map(|forecast| format!("{}/{}", forecast.namespace, forecast.object)).collect();
+    if !refused.is_empty() {
+        bail!("the built-in integration would refuse to update {}", refused.join(", "));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn inventory(cluster: &Cluster) -> anyhow::Result<Inventory> {
+    let mut inventory = Inventory::default();
+    let whole =
+        Kind::RAY.into_iter().chain([Kind::Workload]).map(|kind| Source { kind, selector: "" });
+    for Source { kind, selector } in whole.chain([CLUSTER_PODS, SUBMITTER_PODS]) {
+        for raw in cluster.list_whole(kind, "", selector).await? {
+            let spec = || {
+                decode::<Value>(raw.get()).map(|mut whole| whole["spec"].take()).unwrap_or_default()
+            };
+            match Object::decode(kind, raw.get()).map_err(|error| anyhow!(error))? {
+                Object::Ray(ray) => inventory.rays.push((*ray, spec())),
+                Object::Workload(workload) => inventory.workloads.push((*workload, spec())),
+                Object::Pod(pod) => inventory.pods.push(*pod),
+                _ => {}
+            }
+        }
+    }
+    Ok(inventory)
+}
+
+/// A running controller would put its marks back, and its webhook would refuse our edits.
+async fn stop_rayquota(cluster: &Cluster, namespace: &str) -> anyhow::Result<()> {
+    let unless_absent = |result: Result<IgnoredAny, Error>| match result {
+        Err(error) if error.code() != Some(404) => Err(error),
+        _ => Ok(()),
+    };
+    let (scale, none) = (
+        format!("/apis/apps/v1/namespaces/{namespace}/deployments/rayquota/scale"),
+        json!({"spec": {"replicas": 0}}),
+    );
+    unless_absent(
+        cluster.call(Method::PATCH, &scale, Some(("application/merge-patch+json", &none))).await,
+    )?;
+    let stopped = async {
+        while !cluster
+            .list(Kind::Pod, namespace, "app.kubernetes.io/name=rayquota")
+            .await?
+            .is_empty()
+        {
+            tokio::time::sleep(PAUSE).await;
+        }
+        Ok::<_, Error>(())
+    };
+    tokio::time::timeout(Duration::from_secs(120), stopped)
+        .await
+        .with_context(|| format!("rayquota's pods in {namespace} did not stop"))??;
+    Ok(unless_absent(
+        cluster
+            .call(
+                Method::DELETE,
+                &format!("{WEBHOOK_CONFIGURATIONS}/{WEBHOOK_CONFIGURATION}"),
+                None,
+            )
+            .await,
+    )?)
+}
+
+/// Returns how many objects it changed.
+async fn remove_marks(cluster: &Cluster, for_built_in: bool) -> anyhow::Result<usize> {
+    let (mut changed, mut last_failure) =
+        (0, "they keep changing; is rayquota still running elsewhere?".to_owned());
+    for _ in 0..ROUNDS {
+        let writes = hand_back(&inventory(cluster).await?, for_built_in).writes;
+        if writes.is_empty() {
+            return Ok(changed);
+        }
+        for write in &writes {
+            match cluster.write(write).await {
+                Reply::Applied(_) => changed += 1,
+                Reply::Outdated => {}
+                Reply::Refused(why) | Reply::Unknown(why) => {
+                    last_failure = format!("{}/{}: {why}", write.target.namespace, write.target)
+                }
+            }
+        }
+        tokio::time::sleep(PAUSE).await;
+    }
+    bail!("some objects are still marked, so run this again: {last_failure}")
+}

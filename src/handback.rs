@@ -228,7 +228,8 @@ fn is_equivalent(ray: &Ray, spec: &Value, workload: &Value) -> bool {
                 .map(|container| normalized(container, index == 0 && ray.uses_redis()))
                 .collect::<Vec<_>>()
         };
-        (ray.is_elastic() || set["count"] == count) && containers(ours) == containers(theirs)
+        // Of an elastic object's PodSets, it compares only the names.
+        ray.is_elastic() || (set["count"] == count && containers(ours) == containers(theirs))
     };
     sets.len() == groups.len() + usize::from(has_submitter)
         && groups.iter().zip(&sets).enumerate().all(is_same)

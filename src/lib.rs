@@ -7,6 +7,7 @@
 //! controller, webhook        watches, writes, admission requests
 //! state, metrics, cluster, http
 //! ----------------------------------------------------------------
+//! report                     what status and plan say
 //! quota, review, handback    what fits; what the webhook makes of an edit; what detach undoes
 //! lifecycle                  a claim and the time -> the next step
 //! podsets, world             Ray spec -> PodSets; observed objects -> claims
@@ -25,12 +26,15 @@ mod lifecycle;
 mod metrics;
 mod podsets;
 mod quota;
+mod report;
 mod review;
 #[cfg(test)]
 mod simulation;
 mod state;
 mod webhook;
 mod world;
+
+pub use cli::main;
 
 #[cfg(test)]
 #[path = "../tests/support"]
@@ -39,5 +43,3 @@ mod support {
     pub mod shapes;
     pub mod stand_in;
 }
-
-pub use cli::main;

@@ -21,7 +21,9 @@ pub use object::{Kind, Object, decode, drop_nulls};
 pub use placement::{Placement, Started};
 pub use pod::{BatchJob, Pod, Role};
 pub use quantity::Quantity;
-pub use queue::{ClusterQueue, Flavor, LocalQueue, ResourceGroup, Setting, StopPolicy};
+pub use queue::{
+    ClusterQueue, Flavor, FlavorQuota, LocalQueue, ResourceGroup, Setting, StopPolicy,
+};
 pub use ray::{ClusterSpec, JobSpec, JobState, Ray, Spec, SubmissionMode, WorkerGroup};
 pub use resources::Resources;
 pub use template::{Container, PodSpec, Requirements, SchedulingGate, Template};

@@ -61,6 +61,10 @@ impl Kind {
         group_of(self.api_version())
     }
 
+    pub fn version(self) -> &'static str {
+        self.api_version().rsplit('/').next().unwrap_or_default()
+    }
+
     pub fn name(self) -> &'static str {
         KINDS[self as usize].2
     }

@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 use super::{Condition, Meta, PodSpec, Resources, SchedulingGate, StringMap, Template, keys};
 
 /// What a pod does in a Ray object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Role {
     Head,
     Worker,

@@ -100,6 +100,22 @@ struct ResourceQuota {
     nominal_quota: Quantity,
 }
 
+impl ClusterQueue {
+    pub fn preempts_lower_priority(&self) -> bool {
+        self.spec.preemption.within_cluster_queue.starts_with("Lower")
+    }
+
+    /// Over all flavors.
+    pub fn nominal(&self) -> Resources {
+        self.spec
+            .resource_groups
+            .iter()
+            .flat_map(|group| &group.flavors)
+            .map(FlavorQuota::nominal)
+            .sum()
+    }
+}
+
 impl FlavorQuota {
     pub fn nominal(&self) -> Resources {
         self.resources.iter().map(|quota| (quota.name.as_str(), quota.nominal_quota)).collect()

@@ -241,6 +241,10 @@ impl Workload {
         Some(self.meta.annotation(keys::SLICE_REPLACES)?.split_once('/')?.1)
     }
 
+    pub fn succeeds(&self, other: &Self) -> bool {
+        self.meta.namespace == other.meta.namespace && self.replaces() == Some(&other.meta.name)
+    }
+
     pub fn cluster_queue(&self) -> Option<&str> {
         Some(&self.status.admission.as_ref()?.cluster_queue)
     }

@@ -9,8 +9,8 @@ use http::Method;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::Connection;
-use super::output::{self, Format};
+use super::Installation;
+use super::output::{self, say};
 use crate::api::{Kind, Object, decode};
 use crate::cluster::{Cluster, Error};
 use crate::controller::watch::{CLUSTER_PODS, SUBMITTER_PODS, Source};
@@ -30,20 +30,17 @@ pub struct Options {
     /// Kueue's built-in integration will not take over, so remove the gates that it would need
     #[arg(long)]
     no_built_in: bool,
-    /// The namespace that rayquota is installed in
-    #[arg(short, long, default_value = "rayquota-system")]
-    namespace: String,
     #[command(flatten)]
-    connection: Connection,
+    installation: Installation,
 }
 
 pub async fn detach(options: &Options) -> anyhow::Result<ExitCode> {
-    let cluster = options.connection.open().await?;
+    let cluster = options.installation.connection.open().await?;
     let plan = hand_back(&inventory(&cluster).await?, !options.no_built_in);
     let row = |forecast: &Forecast| {
         vec![forecast.namespace.clone(), forecast.object.clone(), forecast.message.clone()]
     };
-    let header = ["NAMESPACE", "OBJECT", "WHAT TO EXPECT"].map(String::from).to_vec();
+    let header = output::header("NAMESPACE|OBJECT|WHAT TO EXPECT");
     let rows: Vec<_> = plan
         .forecasts
         .first()
@@ -51,17 +48,16 @@ pub async fn detach(options: &Options) -> anyhow::Result<ExitCode> {
         .into_iter()
         .chain(plan.forecasts.iter().map(row))
         .collect();
-    let say = |text: String| output::print(Format::Table, &Value::Null, || text);
-    say(output::table(&rows))?;
+    say(&output::table(&rows))?;
     if options.dry_run {
-        say(format!(
+        say(&format!(
             "Would stop rayquota, remove its webhook, and change {} objects.\n",
             plan.writes.len()
         ))?;
     } else {
-        stop_rayquota(&cluster, &options.namespace).await?;
+        stop_rayquota(&cluster, &options.installation.install_namespace).await?;
         let changed = remove_marks(&cluster, !options.no_built_in).await?;
-        say(format!("Stopped rayquota, removed its webhook, and changed {changed} objects.\n"))?;
+        say(&format!("Stopped rayquota, removed its webhook, and changed {changed} objects.\n"))?;
     }
     let refused = plan.forecasts.iter().filter(|forecast| forecast.is_refusal);
     let refused: Vec<String> =

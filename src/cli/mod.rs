@@ -1,20 +1,24 @@
 //! The command line.
 
 mod detach;
+mod doctor;
 mod files;
 mod output;
 mod plan;
 mod run;
+mod status;
+mod survey;
 
 use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context as _, anyhow};
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::cluster::Cluster;
 use crate::config::{Config, Gates};
+use crate::podsets::is_dns_label;
 
 /// Exact Kueue quota accounting for KubeRay
 #[derive(Parser)]
@@ -28,10 +32,16 @@ struct Cli {
 enum Command {
     /// Run the controller and its webhook
     Run(run::Options),
-    /// Show what manifests would reserve
+    /// Show queues and Ray objects, and why each waits
+    Status(status::Options),
+    /// Check an installation, and name the fix for each fault
+    Doctor(doctor::Options),
+    /// Show what manifests, or a change of settings, would reserve
     Plan(plan::Options),
     /// Stop rayquota and take its marks off every object, before uninstalling
     Detach(detach::Options),
+    /// Print a completion script for a shell
+    Completion { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -48,6 +58,22 @@ impl Connection {
     async fn open(&self) -> anyhow::Result<Cluster> {
         Cluster::connect(self.kubeconfig.as_deref(), self.context.as_deref()).await
     }
+}
+
+/// For the commands that look at an installed rayquota.
+#[derive(Args)]
+struct Installation {
+    #[command(flatten)]
+    connection: Connection,
+    /// The namespace that rayquota is installed in
+    #[arg(long, default_value = "rayquota-system", value_parser = namespace, value_name = "NAMESPACE")]
+    install_namespace: String,
+}
+
+fn namespace(name: &str) -> Result<String, &'static str> {
+    is_dns_label(name)
+        .then(|| name.to_owned())
+        .ok_or("a namespace has only lowercase letters, digits and dashes")
 }
 
 #[derive(Args)]
@@ -103,7 +129,14 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     match command {
         Command::Run(options) => runtime.block_on(run::run(options)),
-        Command::Plan(options) => plan::plan(&options),
+        Command::Status(options) => runtime.block_on(status::status(&options)),
+        Command::Doctor(options) => runtime.block_on(doctor::doctor(&options)),
+        Command::Plan(options) => runtime.block_on(plan::plan(&options)),
+        Command::Completion { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "rayquota", &mut script);
+            output::say(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
+        }
         Command::Detach(options) => runtime.block_on(detach::detach(&options)),
     }
 }

@@ -1,6 +1,6 @@
 //! Writing to the terminal. Names and messages come from users, so control characters are escaped.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use clap::ValueEnum;
 use serde_json::Value;
@@ -28,8 +28,10 @@ pub fn complain(level: &str, message: &str) {
 
 pub fn table(rows: &[Vec<String>]) -> String {
     let mut writer = TabWriter::new(Vec::new()).padding(3);
+    let width = rows.iter().map(Vec::len).max().unwrap_or(0);
     for row in rows {
-        let cells: Vec<String> = row.iter().map(|cell| printable(cell)).collect();
+        let mut cells: Vec<String> = row.iter().map(|cell| printable(cell)).collect();
+        cells.resize(width, String::new());
         writeln!(writer, "{}", cells.join("\t")).ok();
     }
     let aligned = writer.into_inner().unwrap_or_default();
@@ -42,10 +44,40 @@ pub fn print(
     data: &Value,
     for_people: impl FnOnce() -> String,
 ) -> anyhow::Result<()> {
-    let text = match format {
+    say(&render(format, data, for_people)?)
+}
+
+pub fn render(
+    format: Format,
+    data: &Value,
+    for_people: impl FnOnce() -> String,
+) -> anyhow::Result<String> {
+    Ok(match format {
         Format::Table => for_people(),
         Format::Json => format!("{data:#}\n"),
         Format::Yaml => serde_saphyr::to_string(data)?,
-    };
+    })
+}
+
+pub fn say(text: &str) -> anyhow::Result<()> {
     Ok(io::stdout().write_all(text.as_bytes())?)
+}
+
+/// Green for good news and red for bad, on a terminal whose user has not said no to colour.
+pub fn coloured(text: &str, is_good: bool) -> String {
+    if io::stdout().is_terminal()
+        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+    {
+        format!("\x1b[{}m{text}\x1b[0m", if is_good { 32 } else { 31 })
+    } else {
+        text.to_owned()
+    }
+}
+
+pub fn row<const N: usize>(cells: [&dyn ToString; N]) -> Vec<String> {
+    cells.iter().map(|cell| cell.to_string()).collect()
+}
+
+pub fn header(names: &str) -> Vec<String> {
+    names.split('|').map(str::to_owned).collect()
 }

@@ -1,4 +1,4 @@
-//! `rayquota plan`: what manifests would reserve.
+//! `rayquota plan`: what manifests, or a change of settings, would reserve.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -9,48 +9,112 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::output::{self, Format};
-use super::{ConfigOptions, files};
-use crate::api::{Object, Ray, Resources, Workload, Write};
+use super::survey::Survey;
+use super::{ConfigOptions, Installation, files};
+use crate::api::{Object, Ray, Resources, Workload, Write, keys};
 use crate::lifecycle::draft::Applicant;
 use crate::lifecycle::{Context, switch};
 use crate::podsets::{faults, pod_sets};
+use crate::report::change::{self, Effect};
+use crate::report::fit::verdicts;
 use crate::world::World;
 
 #[derive(Args)]
 pub struct Options {
-    /// Files, folders, or - for standard input
-    #[arg(required = true, value_name = "FILE|DIR|-")]
+    /// Files, folders, or - for standard input. Queues among them are used to say what fits
+    #[arg(required_unless_present = "live", value_name = "FILE|DIR|-")]
     paths: Vec<PathBuf>,
-    /// json and yaml print a v1 List of the Workloads
+    /// Read the cluster instead, and show what --feature-gates or --config would change there
+    #[arg(long, conflicts_with = "paths")]
+    live: bool,
+    /// For files, json and yaml print a v1 List of the Workloads
     #[arg(short, long, value_enum, default_value_t)]
     output: Format,
-    /// The namespace of objects that name none
-    #[arg(short, long, default_value = "default")]
-    namespace: String,
+    /// The namespace of objects that name none [default: default]; with --live, the only one to count
+    #[arg(short, long, value_parser = super::namespace)]
+    namespace: Option<String>,
+    /// Count all namespaces, as --live does anyway
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    all_namespaces: bool,
     #[command(flatten)]
     config: ConfigOptions,
+    #[command(flatten)]
+    installation: Installation,
 }
+
+/// On the Workloads that are printed, if their queue is among the inputs.
+const VERDICT: &str = "rayquota.dev/verdict";
 
 struct Planned {
     object: String,
     workload: Workload,
 }
 
-pub fn plan(options: &Options) -> anyhow::Result<ExitCode> {
+pub async fn plan(options: &Options) -> anyhow::Result<ExitCode> {
+    if options.live { plan_change(options).await } else { plan_files(options) }
+}
+
+async fn plan_change(options: &Options) -> anyhow::Result<ExitCode> {
+    let survey = Survey::take(&options.installation, options.namespace.as_deref()).await?;
+    let changed = options.config.load_or(survey.config.clone())?;
+    let world = survey.world.read();
+    let context = |config| Context { config, catalog: &world.catalog, now: Timestamp::now() };
+    let effect = change::effect(
+        &world,
+        options.namespace.as_deref(),
+        &context(&survey.config),
+        &context(&changed),
+    );
+    output::print(options.output, &json!(effect), || change_table(&effect))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn change_table(effect: &Effect) -> String {
+    let mut rows = vec![output::header(
+        "QUEUE|RESOURCE|RESERVED|AT ONCE|ONCE READMITTED|PENDING|PENDING THEN",
+    )];
+    for (name, queue) in &effect.queues {
+        let figures = [
+            &queue.reserved,
+            &queue.reserved_at_once,
+            &queue.reserved_once_readmitted,
+            &queue.pending,
+            &queue.pending_then,
+        ];
+        let all: Resources = figures.into_iter().cloned().sum();
+        for (resource, _) in all.iter() {
+            rows.push(
+                [
+                    output::row([name, &resource]),
+                    figures.map(|amounts| amounts.get(resource).to_string()).to_vec(),
+                ]
+                .concat(),
+            );
+        }
+    }
+    let refusals = effect.refused.iter().map(|refusal| format!("{}\n", output::printable(refusal)));
+    output::table(&rows) + &refusals.collect::<String>() + "No running cluster would restart.\n"
+}
+
+fn plan_files(options: &Options) -> anyhow::Result<ExitCode> {
     let config = options.config.load()?;
     let (mut world, mut rays, mut has_failed) = (World::default(), Vec::new(), false);
     let mut fail = |message: &str| {
         output::complain("error", message);
         has_failed = true;
     };
-    for found in files::objects(&options.paths, &options.namespace) {
+    for found in files::objects(&options.paths, options.namespace.as_deref().unwrap_or("default")) {
         match found {
             Ok((file, Object::Ray(ray))) => match &ray.fault {
                 Some(fault) => fail(&format!("{file}: {ray}: {fault}")),
                 None => rays.push((file, *ray)),
             },
-            Ok((_, setting @ Object::Setting(..))) => drop(world.apply(setting, Timestamp::MIN)),
-            Ok(_) => {}
+            Ok((_, mut other)) => {
+                if let Object::ClusterQueue(queue) = &mut other {
+                    queue.meta.uid.clone_from(&queue.meta.name);
+                }
+                world.apply(other, Timestamp::MIN);
+            }
             Err(message) => fail(&message),
         }
     }
@@ -62,8 +126,17 @@ pub fn plan(options: &Options) -> anyhow::Result<ExitCode> {
             .is_some_and(|(_, owner)| rays.iter().any(|(_, other)| other.meta.uid == owner.uid))
     };
     let tops = rays.iter().filter(|(_, ray)| !has_parent_here(ray));
-    let planned: Vec<Planned> =
+    let mut planned: Vec<Planned> =
         tops.filter_map(|(file, ray)| plan_one(file, ray, &context)).collect();
+    let verdicts =
+        verdicts(&world, &planned.iter().map(|planned| &planned.workload).collect::<Vec<_>>());
+    for (planned, verdict) in planned.iter_mut().zip(verdicts) {
+        planned
+            .workload
+            .meta
+            .annotations
+            .extend(verdict.map(|verdict| (VERDICT.to_owned(), verdict)));
+    }
     if rays.is_empty() && !has_failed {
         output::complain("warning", "found no RayCluster, RayJob or RayService");
     }
@@ -80,6 +153,9 @@ pub fn plan(options: &Options) -> anyhow::Result<ExitCode> {
 fn plan_one(file: &str, ray: &Ray, context: &Context) -> Option<Planned> {
     let mut ray = switch::unplaced(ray);
     ray.meta.uid.clear();
+    if context.catalog.local_queue(&ray.meta.namespace, "default").is_some() {
+        ray.meta.labels.entry(keys::QUEUE.to_owned()).or_insert_with(|| "default".to_owned());
+    }
     let sets = pod_sets(&ray, &context.rules(&ray.meta.namespace));
     for fault in faults(&ray, &sets, context.catalog.pod_set_limit) {
         output::complain("warning", &format!("{file}: {ray} would be refused: {fault}"));
@@ -135,7 +211,13 @@ fn table(planned: &[Planned]) -> String {
                 &set.total(),
             ));
         }
-        rows.push(row("", "total", pods(workload), &workload.total_charge()));
+        let verdict = workload.meta.annotation(VERDICT).map(str::to_owned);
+        rows.push(
+            row("", "total", pods(workload), &workload.total_charge())
+                .into_iter()
+                .chain(verdict)
+                .collect(),
+        );
     }
     if planned.len() > 1 {
         rows.push(row(

@@ -1,5 +1,6 @@
 //! `rayquota run`: checks the installation, then wires the parts together.
 
+use std::collections::BTreeSet;
 use std::io::IsTerminal;
 use std::net::SocketAddr;
 use std::process::ExitCode;
@@ -37,7 +38,7 @@ pub struct Options {
     #[command(flatten)]
     config: ConfigOptions,
     /// The namespace that rayquota is installed in
-    #[arg(long, default_value = "rayquota-system")]
+    #[arg(long, default_value = "rayquota-system", value_parser = super::namespace)]
     namespace: String,
     /// Who reserves the quota
     #[arg(long, value_enum, default_value_t = Admission::Kueue)]
@@ -156,20 +157,13 @@ async fn check_installation(
 ) -> anyhow::Result<()> {
     let mut faults = preflight::missing_crds(cluster).await?;
     let missing = preflight::missing_permissions(cluster, None, namespace, is_embedded).await?;
-    if !missing.is_empty() {
-        let missing: Vec<String> = missing.iter().map(ToString::to_string).collect();
-        let files = if is_embedded {
-            "manifests/install.yaml and manifests/embedded.yaml"
-        } else {
-            "manifests/install.yaml"
-        };
-        faults.push(format!("{user} may not {}; apply {files}", missing.join(", ")));
-    }
-    let beside_kueue = is_embedded
-        && preflight::is_kueue_installed(cluster)
+    faults.extend(preflight::describe_missing(user, &missing, is_embedded));
+    if is_embedded
+        && preflight::kueue_namespace(cluster)
             .await
-            .or_else(|error| if faults.is_empty() { Err(error) } else { Ok(false) })?;
-    if beside_kueue {
+            .or_else(|error| if missing.is_empty() { Err(error) } else { Ok(None) })?
+            .is_some()
+    {
         faults.push("Kueue is installed, and two schedulers would give the same quota out twice; drop --admission=embedded".to_owned());
     }
     if !faults.is_empty() {
@@ -189,7 +183,7 @@ async fn fill_cache(
     let lists = Source::all(is_embedded).into_iter().map(|source| {
         let ((filled, is_filled), requests, changed) =
             (oneshot::channel(), requests.clone(), Arc::clone(changed));
-        let on_change = move |claims: std::collections::BTreeSet<ClaimId>| {
+        let on_change = move |claims: BTreeSet<ClaimId>| {
             changed.notify_one();
             for message in claims {
                 requests
@@ -197,7 +191,10 @@ async fn fill_cache(
                     .ok();
             }
         };
-        tasks.spawn(watch::follow(Arc::clone(state), source, filled, on_change));
+        let state = Arc::clone(state);
+        tasks.spawn(async move {
+            watch::follow(&state.cluster, &state.cache, source, None, filled, on_change).await
+        });
         is_filled
     });
     join_all(lists.collect::<Vec<_>>()).await;

@@ -55,7 +55,7 @@ pub fn spawn(cluster: Cluster) -> Events {
                 tracing::debug!(%error, event.name, "cannot record an event");
             }
         };
-        events.for_each_concurrent(CONCURRENCY, |event| publish(event)).await;
+        events.for_each_concurrent(CONCURRENCY, publish).await;
     });
     Events(sender)
 }

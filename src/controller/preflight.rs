@@ -11,7 +11,7 @@ use crate::api::Kind;
 use crate::cluster::{Cluster, Error};
 use crate::webhook::certificates::{SECRET, WEBHOOK_CONFIGURATION};
 
-pub const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const WORKLOAD_CRD: &str = "workloads.kueue.x-k8s.io";
 const ADMISSION_GROUP: &str = "admissionregistration.k8s.io";
 
@@ -105,6 +105,13 @@ pub async fn missing_permissions(
     Ok(missing)
 }
 
+pub fn describe_missing(user: &str, missing: &[Permission], embedded: bool) -> Option<String> {
+    let list: Vec<String> = missing.iter().map(ToString::to_string).collect();
+    let also = if embedded { " and manifests/embedded.yaml" } else { "" };
+    (!list.is_empty())
+        .then(|| format!("{user} may not {}; apply manifests/install.yaml{also}", list.join(", ")))
+}
+
 /// One line for each project whose CRDs are missing or too old.
 pub async fn missing_crds(cluster: &Cluster) -> Result<Vec<String>, Error> {
     let mut faults = Vec::new();
@@ -136,8 +143,8 @@ pub async fn missing_crds(cluster: &Cluster) -> Result<Vec<String>, Error> {
     Ok(faults)
 }
 
-/// Known by its webhook for Workloads, whatever its release is called.
-pub async fn is_kueue_installed(cluster: &Cluster) -> Result<bool, Error> {
+/// Where Kueue is installed, if it is. It is known by its webhook, whatever its release is called.
+pub async fn kueue_namespace(cluster: &Cluster) -> Result<Option<String>, Error> {
     let all: Value = cluster
         .get(&format!("/apis/{ADMISSION_GROUP}/v1/validatingwebhookconfigurations"))
         .await?
@@ -148,23 +155,39 @@ pub async fn is_kueue_installed(cluster: &Cluster) -> Result<bool, Error> {
         .flatten()
         .filter_map(|item| item["webhooks"].as_array())
         .flatten();
-    Ok(hooks.any(|hook| hook["name"] == "vworkload.kb.io"))
+    let hook = hooks.find(|hook| hook["name"] == "vworkload.kb.io");
+    Ok(hook.map(|hook| {
+        hook["clientConfig"]["service"]["namespace"].as_str().unwrap_or("kueue-system").to_owned()
+    }))
 }
 
 /// The most PodSets that the installed Workload CRD allows, if it says.
 pub async fn pod_set_limit(cluster: &Cluster) -> Result<Option<usize>, Error> {
-    let Some(crd) = cluster.get::<Box<RawValue>>(&format!("{CRDS}/{WORKLOAD_CRD}")).await? else {
+    Ok(spec_schema(cluster, Kind::Workload, &["properties", "podSets", "maxItems"])
+        .await?
+        .and_then(|limit| limit.parse().ok()))
+}
+
+/// The JSON at `path` below the schema of the kind's `spec`.
+pub async fn spec_schema(
+    cluster: &Cluster,
+    kind: Kind,
+    path: &[&str],
+) -> Result<Option<String>, Error> {
+    let Some(crd) =
+        cluster.get::<Box<RawValue>>(&format!("{CRDS}/{}.{}", kind.plural(), kind.group())).await?
+    else {
         return Ok(None);
     };
     let versions =
         descend(&crd, &["spec", "versions"]).and_then(|list| serde_json::from_str(list.get()).ok());
     let is_ours = |version: &&RawValue| {
-        descend(version, &["name"]).is_some_and(|name| name.get() == r#""v1beta2""#)
+        descend(version, &["name"])
+            .is_some_and(|name| name.get().trim_matches('"') == kind.version())
     };
     let version = versions.and_then(|versions: Vec<&RawValue>| versions.into_iter().find(is_ours));
-    let path =
-        ["schema", "openAPIV3Schema", "properties", "spec", "properties", "podSets", "maxItems"];
-    Ok(version.and_then(|version| descend(version, &path)?.get().parse().ok()))
+    let path = [&["schema", "openAPIV3Schema", "properties", "spec"], path].concat();
+    Ok(version.and_then(|version| descend(version, &path)).map(|found| found.get().to_owned()))
 }
 
 /// Walks the text, since the whole schema would take tens of megabytes as a tree.

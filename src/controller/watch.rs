@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashSet};
 use std::pin::pin;
-use std::sync::Arc;
 
 use futures::StreamExt;
 use jiff::Timestamp;
@@ -11,12 +10,13 @@ use kube::api::{Api, ObjectMeta};
 use kube::core::DynamicResourceScope;
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event};
+use parking_lot::RwLock;
 use serde::{Deserialize, Deserializer, de};
 use serde_json::value::RawValue;
 use tokio::sync::oneshot;
 
 use crate::api::{Kind, Object, keys};
-use crate::state::State;
+use crate::cluster::Cluster;
 use crate::world::{ClaimId, World};
 
 /// One watch. Pods take two, because no label is common to cluster and submitter pods.
@@ -62,12 +62,17 @@ impl Source {
 
 /// Runs for ever. Signals `filled` after the first full list, and calls `changed` on every change.
 pub async fn follow(
-    state: Arc<State>,
+    cluster: &Cluster,
+    cache: &RwLock<World>,
     source: Source,
+    namespace: Option<&str>,
     filled: oneshot::Sender<()>,
     changed: impl Fn(BTreeSet<ClaimId>),
 ) {
-    let api: Api<Undecoded> = Api::all_with(state.cluster.client.clone(), &source.kind);
+    let api: Api<Undecoded> = match namespace {
+        Some(namespace) => Api::namespaced_with(cluster.client.clone(), namespace, &source.kind),
+        None => Api::all_with(cluster.client.clone(), &source.kind),
+    };
     let config = watcher::Config::default().labels(source.selector).page_size(200);
     let mut events = pin!(watcher::watcher(api, config).default_backoff());
     let (mut filled, mut listed) = (Some(filled), Vec::new());
@@ -79,19 +84,19 @@ pub async fn follow(
             Ok(Event::InitApply(raw)) => listed.extend(decode(raw)),
             Ok(Event::InitDone) => {
                 // All at once: a list in part could show a replaced slice without its successor.
-                changed(replace(&mut state.cache.write(), source, std::mem::take(&mut listed)));
+                changed(replace(&mut cache.write(), source, std::mem::take(&mut listed)));
                 filled.take().map(|filled| filled.send(()));
             }
             Ok(Event::Apply(raw)) => {
                 changed(
                     decode(raw)
-                        .map(|object| state.cache.write().apply(object, Timestamp::now()))
+                        .map(|object| cache.write().apply(object, Timestamp::now()))
                         .unwrap_or_default(),
                 );
             }
             Ok(Event::Delete(raw)) => {
                 let uid = raw.metadata.uid.clone().unwrap_or_default();
-                let (object, mut cache) = (decode(raw), state.cache.write());
+                let (object, mut cache) = (decode(raw), cache.write());
                 changed(match object {
                     Some(object) => cache.remove(&object),
                     None => cache.forget(&uid),
@@ -169,7 +174,7 @@ impl kube::Resource for Undecoded {
     }
 
     fn version(kind: &Kind) -> Cow<'_, str> {
-        kind.api_version().rsplit('/').next().unwrap_or_default().into()
+        kind.version().into()
     }
 
     fn plural(kind: &Kind) -> Cow<'_, str> {

@@ -25,7 +25,7 @@ impl<'a> Situation<'a> {
     }
 
     /// The PodSets that a new reservation would need.
-    pub(super) fn wanted_sets(&self) -> Vec<PodSet> {
+    pub fn wanted_sets(&self) -> Vec<PodSet> {
         let Some(blueprint) = self.blueprint() else { return Vec::new() };
         let rules = self.context.rules(&self.claim.id.namespace);
         match (self.claim.job(), self.current_child()) {
@@ -80,7 +80,7 @@ impl<'a> Situation<'a> {
         u32::try_from(pods.count()).unwrap_or(u32::MAX)
     }
 
-    pub(super) fn needed(&self, workload: &Workload, set: &PodSet) -> u32 {
+    pub fn needed(&self, workload: &Workload, set: &PodSet) -> u32 {
         let held = workload.held(set);
         let coming = match set.role() {
             Role::Head | Role::Worker => self.ray_pods_to_come(set, held),

@@ -34,7 +34,7 @@ use stopping::Cause;
 ///   ^         ^                        └──────> Draining   (the user or KubeRay ends it)
 ///   └─────────┴──────── the last pod is gone ──────┘
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Phase {
     /// Has no quota and asks for none: unmanaged, paused, finished or gone.
     Idle,
@@ -126,8 +126,7 @@ impl<'a> Situation<'a> {
             |workload: &Workload| workload.meta.is_terminating() && !workload.is_guarded();
         let with_quota =
             || claim.workloads.iter().copied().filter(|w| w.has_reservation() && !is_let_go(w));
-        let is_replaced =
-            |old: &Workload| with_quota().any(|new| new.replaces() == Some(&old.meta.name));
+        let is_replaced = |old: &Workload| with_quota().any(|new| new.succeeds(old));
         let mut reserved: Vec<&Workload> =
             with_quota().filter(|workload| !is_replaced(workload)).collect();
         reserved.sort_by_key(|workload| workload.pod_set(Role::Head.name()).is_none());

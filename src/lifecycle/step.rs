@@ -69,6 +69,10 @@ impl Step {
         Self::new("delete-workload", Write::delete(Kind::Workload, &workload.meta)).on_fresh_view()
     }
 
+    pub fn gives_quota_back(&self) -> bool {
+        self.needs_fresh_view && self.writes.iter().all(|write| write.target.kind == Kind::Workload)
+    }
+
     pub fn noting(self, note: Note) -> Self {
         Self { note: Some(note), ..self }
     }

@@ -63,8 +63,8 @@ pub fn registry(world: &World, context: &Context) -> prometheus::Result<Registry
             reserved.add(&labels, &line.reserved);
             pending.add(&labels, &line.pending);
             used.add(&labels, &line.used);
-            if let Some((gap, excess)) = &line.uncovered {
-                uncovered.add(&[labels.as_slice(), &[gap.name()]].concat(), excess);
+            if let Some(gap) = line.gap {
+                uncovered.add(&[labels.as_slice(), &[gap.name()]].concat(), &line.uncovered);
             }
         }
         let waiting = claim.workloads.iter().find(|workload| workload.is_pending());

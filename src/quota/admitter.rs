@@ -122,7 +122,7 @@ impl Round<'_> {
 
     /// Ends reservations that may not go on.
     fn enforce(&mut self, queue: &ClusterQueue, holder: &Workload, holders: &[&Workload]) {
-        if holders.iter().any(|successor| succeeds(successor, holder)) {
+        if holders.iter().any(|successor| successor.succeeds(holder)) {
             self.set(
                 holder,
                 Condition::new(
@@ -194,11 +194,11 @@ impl Round<'_> {
                 self.explain(workload, barrier);
                 continue;
             }
-            let predecessor = holders.iter().copied().find(|holder| succeeds(workload, holder));
+            let predecessor = holders.iter().copied().find(|holder| workload.succeeds(holder));
             let others: Vec<&Workload> = holders
                 .iter()
                 .copied()
-                .filter(|w| w.is_active() && !succeeds(workload, w))
+                .filter(|w| w.is_active() && !workload.succeeds(w))
                 .collect();
             let catalog = self.catalog;
             let fit = |beside: &[&Workload]| {
@@ -210,7 +210,7 @@ impl Round<'_> {
                 Ok(assignments) => return self.admit(queue, workload, assignments),
                 Err(shortfall) => shortfall,
             };
-            self.explain(workload, shortfall);
+            self.explain(workload, shortfall.to_string());
             if let Some(victims) = victims(queue, workload, others, |beside| fit(beside).is_ok()) {
                 let message = format!(
                     "Preempted to make room for {}/{}",
@@ -259,7 +259,7 @@ impl Round<'_> {
             holders
                 .iter()
                 .copied()
-                .filter(|w| w.is_active() && !holders.iter().any(|next| succeeds(next, w)))
+                .filter(|w| w.is_active() && !holders.iter().any(|next| next.succeeds(w)))
         };
         let ledger = Ledger::new(queue, self.catalog).charging(counted());
         let flavors =
@@ -303,11 +303,6 @@ impl Round<'_> {
     }
 }
 
-fn succeeds(slice: &Workload, predecessor: &Workload) -> bool {
-    slice.meta.namespace == predecessor.meta.namespace
-        && slice.replaces() == Some(&predecessor.meta.name)
-}
-
 /// The fewest and least important holders whose leaving makes room, if there are such.
 fn victims<'w>(
     queue: &ClusterQueue,
@@ -315,7 +310,7 @@ fn victims<'w>(
     holders: Vec<&'w Workload>,
     fits_beside: impl Fn(&[&Workload]) -> bool,
 ) -> Option<Vec<&'w Workload>> {
-    if !queue.spec.preemption.within_cluster_queue.starts_with("Lower") {
+    if !queue.preempts_lower_priority() {
         return None;
     }
     let priority = |workload: &Workload| workload.spec.priority.unwrap_or(0);

@@ -1,7 +1,9 @@
 use std::collections::BTreeMap;
 
 use super::matching::mismatch;
-use crate::api::{Assignment, ClusterQueue, PodSet, Quantity, ResourceGroup, Resources, Workload};
+use crate::api::{
+    Assignment, ClusterQueue, FlavorQuota, PodSet, Quantity, ResourceGroup, Resources, Workload,
+};
 use crate::world::Catalog;
 
 /// One ClusterQueue's nominal quota, and what is charged against it.
@@ -44,21 +46,45 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    /// Gives each PodSet the first flavors that suit it and have room, or says what is short.
+    /// Gives each PodSet the first flavors that suit it and have room, or says what is short in all.
     /// A slice stays on the flavors of its `predecessor`, which must not be charged here.
     pub fn assign(
-        mut self,
+        &mut self,
         workload: &Workload,
         predecessor: Option<&Workload>,
-    ) -> Result<Vec<Assignment>, String> {
-        let assign = |set: &PodSet| {
+    ) -> Result<Vec<Assignment>, Misfit> {
+        let (mut trial, mut assignments) = (self.clone(), Vec::new());
+        let mut asked = Self::new(self.queue, self.catalog);
+        for set in &workload.spec.pod_sets {
             let earlier = predecessor.and_then(|workload| workload.assignment(&set.name));
-            let assignment = self.assign_set(set, workload.held(set), earlier);
-            let assignment = assignment.map_err(|why| format!("PodSet {}: {why}", set.name))?;
-            self.charge(&assignment, &assignment.resource_usage);
-            Ok(assignment)
-        };
-        workload.spec.pod_sets.iter().map(assign).collect()
+            let assignment = trial.assign_set(set, workload.held(set), earlier);
+            let assignment = assignment
+                .map_err(|why| Misfit::Unsuited(format!("PodSet {}: {why}", set.name)))?;
+            trial.charge(&assignment, &assignment.resource_usage);
+            asked.charge(&assignment, &assignment.resource_usage);
+            assignments.push(assignment);
+        }
+        let quotas = self.queue.spec.resource_groups.iter().flat_map(|group| &group.flavors);
+        let short = quotas.map(|quota| {
+            (
+                quota.name.clone(),
+                trial.excess(quota, &asked.used(&quota.name), &Resources::default()),
+            )
+        });
+        let short: Vec<_> = short.filter(|(_, excess)| !excess.is_empty()).collect();
+        if !short.is_empty() {
+            return Err(Misfit::Short(short));
+        }
+        *self = trial;
+        Ok(assignments)
+    }
+
+    /// How far the flavor is over its quota with `more`, in the resources that `asked` has.
+    fn excess(&self, quota: &FlavorQuota, asked: &Resources, more: &Resources) -> Resources {
+        let mut total = self.used(&quota.name);
+        total.add(more);
+        let excess = total.beyond(&quota.nominal());
+        excess.iter().filter(|(name, _)| asked.get(name) > Quantity::ZERO).collect()
     }
 
     fn assign_set(
@@ -105,6 +131,7 @@ impl<'a> Ledger<'a> {
         Ok(assignment)
     }
 
+    /// The first flavor that suits and has room, or else the first that suits.
     fn choose<'g>(
         &self,
         group: &'g ResourceGroup,
@@ -112,25 +139,45 @@ impl<'a> Ledger<'a> {
         asked: &Resources,
         required: Option<&String>,
     ) -> Result<&'g str, String> {
-        let mut reasons = Vec::new();
+        let (mut suitable, mut reasons) = (Vec::new(), Vec::new());
         for quota in
             group.flavors.iter().filter(|quota| required.is_none_or(|name| *name == quota.name))
         {
-            let mut total = self.used(&quota.name);
-            total.add(asked);
-            let excess = total.beyond(&quota.nominal());
-            let short: Resources =
-                excess.iter().filter(|(name, _)| asked.get(name) > Quantity::ZERO).collect();
-            let unsuitable = match self.catalog.flavor(&quota.name) {
-                Some(flavor) => mismatch(&set.template.spec, flavor),
-                None => Some("it does not exist".to_owned()),
-            };
-            reasons.push(match unsuitable {
-                Some(why) => format!("flavor {} is unsuitable, as {why}", quota.name),
-                None if short.is_empty() => return Ok(&quota.name),
-                None => format!("flavor {} is short of {short}", quota.name),
-            });
+            match self
+                .catalog
+                .flavor(&quota.name)
+                .and_then(|flavor| mismatch(&set.template.spec, flavor))
+            {
+                Some(why) => reasons.push(format!("flavor {} is unsuitable, as {why}", quota.name)),
+                None => suitable.push(quota),
+            }
         }
-        Err(reasons.join("; "))
+        let with_room = suitable.iter().find(|quota| self.excess(quota, asked, asked).is_empty());
+        with_room
+            .or(suitable.first())
+            .map(|quota| quota.name.as_str())
+            .ok_or_else(|| reasons.join("; "))
+    }
+}
+
+#[derive(Debug)]
+pub enum Misfit {
+    /// By flavor.
+    Short(Vec<(String, Resources)>),
+    /// No amount of quota would help.
+    Unsuited(String),
+}
+
+impl std::fmt::Display for Misfit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Unsuited(why) => f.write_str(why),
+            Self::Short(flavors) => {
+                let each = flavors
+                    .iter()
+                    .map(|(flavor, amounts)| format!("flavor {flavor} is short of {amounts}"));
+                f.write_str(&each.collect::<Vec<_>>().join("; "))
+            }
+        }
     }
 }

@@ -7,4 +7,4 @@ mod matching;
 mod tests;
 pub mod usage;
 
-pub use ledger::Ledger;
+pub use ledger::{Ledger, Misfit};

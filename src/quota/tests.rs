@@ -55,7 +55,7 @@ fn queue(cpu: &str, changes: Value) -> Value {
     merged(&cluster_queue("queue", &[("default", cpu)]), &json!({"spec": changes}))
 }
 
-const SHORT_OF_1: &str = "PodSet main: flavor default is short of cpu 1";
+const SHORT_OF_1: &str = "flavor default is short of cpu 1";
 
 #[test]
 fn priority_comes_first_and_then_age() {

@@ -1,32 +1,40 @@
 //! A claim's reservation beside its real pods.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
 
 use crate::api::{Pod, PodSet, Resources, Role, Workload, keys};
 use crate::lifecycle::{Context, Situation};
 use crate::world::Claim;
 
 /// One PodSet's figures. Pods that no PodSet pays for get a line too.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Line {
     pub cluster_queue: String,
+    #[serde(rename = "name")]
     pub pod_set: String,
     pub role: Role,
+    pub flavors: BTreeSet<String>,
     pub reserved_pods: u32,
     pub pending_pods: u32,
     pub live_pods: u32,
     pub reserved: Resources,
     pub pending: Resources,
     pub used: Resources,
-    pub uncovered: Option<(Gap, Resources)>,
+    pub uncovered: Resources,
+    #[serde(rename = "uncoveredReason", skip_serializing_if = "Option::is_none")]
+    pub gap: Option<Gap>,
 }
 
 /// Why pods use more than is reserved.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Gap {
     Deactivated,
     Stuck,
-    Cleanup,
+    RedisCleanup,
     Unadmitted,
     Replacement,
     Short,
@@ -37,7 +45,7 @@ impl Gap {
         match self {
             Self::Deactivated => "deactivated",
             Self::Stuck => "stuck",
-            Self::Cleanup => "redis-cleanup",
+            Self::RedisCleanup => "redis-cleanup",
             Self::Unadmitted => "unadmitted",
             Self::Replacement => "replacement",
             Self::Short => "short",
@@ -55,6 +63,12 @@ pub fn usage(claim: &Claim, context: &Context) -> Vec<Line> {
     for (workload, set) in situation.reserved_sets().filter(|(workload, _)| workload.uses_quota()) {
         let line = sheet.line(workload.cluster_queue(), set.role(), &set.name);
         (line.reserved_pods, line.reserved) = (workload.held(set), workload.charge(set));
+        line.flavors.extend(
+            workload
+                .assignment(&set.name)
+                .into_iter()
+                .flat_map(|set| set.flavors.values().cloned()),
+        );
     }
     for workload in
         claim.workloads.iter().filter(|w| w.is_pending() && w.is_active() && !w.is_on_hold())
@@ -87,8 +101,8 @@ pub fn usage(claim: &Claim, context: &Context) -> Vec<Line> {
             // Kueue can be told to leave some resources out of its count. That is no gap.
             covered.fill_from(&set.template.spec.requests().times(line.reserved_pods));
         }
-        let excess = line.used.beyond(&covered);
-        line.uncovered = (!excess.is_empty()).then(|| (gap(&situation, payer, &pods), excess));
+        line.uncovered = line.used.beyond(&covered);
+        line.gap = (!line.uncovered.is_empty()).then(|| gap(&situation, payer, &pods));
     }
     sheet.lines
 }
@@ -98,7 +112,7 @@ fn gap(situation: &Situation, payer: Option<(&Workload, &PodSet)>, pods: &[&Pod]
     match payer {
         Some((workload, _)) if !workload.is_active() => Gap::Deactivated,
         _ if pods.iter().any(|pod| situation.is_stuck(&pod.meta)) => Gap::Stuck,
-        _ if pods.iter().any(|pod| pod.role == Role::RedisCleanup) => Gap::Cleanup,
+        _ if pods.iter().any(|pod| pod.role == Role::RedisCleanup) => Gap::RedisCleanup,
         None if situation.reserved().is_empty() => Gap::Unadmitted,
         Some((workload, set))
             if staying > 0 && (staying..pods.len()).contains(&(workload.held(set) as usize)) =>
@@ -110,7 +124,7 @@ fn gap(situation: &Situation, payer: Option<(&Workload, &PodSet)>, pods: &[&Pod]
 }
 
 /// The ClusterQueue that the claim asks, or last ran on. Empty if there is none.
-fn cluster_queue(claim: &Claim, context: &Context) -> String {
+pub fn cluster_queue(claim: &Claim, context: &Context) -> String {
     let labelled = claim.owner().and_then(|owner| owner.meta.label(keys::QUEUE));
     let local =
         labelled.or(claim.workloads.first().map(|workload| workload.spec.queue_name.as_str()));
@@ -139,7 +153,9 @@ impl Sheet {
                 reserved: Resources::default(),
                 pending: Resources::default(),
                 used: Resources::default(),
-                uncovered: None,
+                uncovered: Resources::default(),
+                gap: None,
+                flavors: BTreeSet::new(),
             });
             self.lines.len() - 1
         });

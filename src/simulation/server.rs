@@ -250,7 +250,7 @@ impl Server {
         let key = (write.target.kind, write.target.name.clone());
         let is_current = |object: &&Value| {
             write.basis.as_ref().is_none_or(|(_, version)| {
-                object["metadata"]["resourceVersion"] == version.to_string()
+                text(&object["metadata"]["resourceVersion"]).parse() == Ok(*version)
             })
         };
         let Some(mut object) = self.objects.get(&key).filter(is_current).cloned() else {

@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use crate::api::{Flavor, Kind, LocalQueue, Resources, Setting, StringMap, Target};
 
@@ -7,12 +8,14 @@ use crate::api::{Flavor, Kind, LocalQueue, Resources, Setting, StringMap, Target
 pub struct Catalog {
     settings: BTreeMap<Target, Setting>,
     pub pod_set_limit: usize,
+    /// Kinds that a command's user may not list. It must not claim that one of those is missing.
+    pub unread: Vec<Kind>,
 }
 
 impl Default for Catalog {
     fn default() -> Self {
         // Kueue v0.19's limit. Where there is a cluster, its Workload CRD is asked instead.
-        Self { settings: BTreeMap::new(), pod_set_limit: 18 }
+        Self { settings: BTreeMap::new(), pod_set_limit: 18, unread: Vec::new() }
     }
 }
 
@@ -72,16 +75,17 @@ impl Catalog {
     }
 
     pub fn flavor(&self, name: &str) -> Option<&Flavor> {
-        match self.get(&Target::new(Kind::ResourceFlavor, "", name))? {
-            Setting::Flavor(flavor) => Some(flavor),
-            _ => None,
+        static UNKNOWN: LazyLock<Flavor> = LazyLock::new(Flavor::default);
+        match self.get(&Target::new(Kind::ResourceFlavor, "", name)) {
+            Some(Setting::Flavor(flavor)) => Some(flavor),
+            _ => self.unread.contains(&Kind::ResourceFlavor).then(|| &*UNKNOWN),
         }
     }
 
     pub fn priority(&self, kind: Kind, name: &str) -> Option<i32> {
-        match self.get(&Target::new(kind, "", name))? {
-            Setting::Priority { value, .. } => Some(*value),
-            _ => None,
+        match self.get(&Target::new(kind, "", name)) {
+            Some(Setting::Priority { value, .. }) => Some(*value),
+            _ => self.unread.contains(&kind).then_some(0),
         }
     }
 

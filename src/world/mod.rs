@@ -133,6 +133,17 @@ impl World {
         })
     }
 
+    pub fn cluster_queue(&self, name: &str) -> Option<&ClusterQueue> {
+        match self.named(Target::new(Kind::ClusterQueue, "", name))? {
+            Object::ClusterQueue(queue) => Some(queue),
+            _ => None,
+        }
+    }
+
+    pub fn has_clusters(&self, service: &Ray) -> bool {
+        self.linked(Link::Serves(service.meta.uid.clone())).next().is_some()
+    }
+
     pub fn named(&self, target: Target) -> Option<&Object> {
         self.linked(Link::Named(target)).next()
     }

@@ -191,8 +191,8 @@ async fn refusals_name_the_cause_and_the_fix(case: &Case) {
             "two PodSets would be named \"submitter\"",
         ),
         (
-            ray("RayCluster", spec(json!({"headGroupSpec": {"template": template("lots")}}))),
-            "\"lots\" is not a quantity",
+            ray("RayCluster", spec(json!({"headGroupSpec": {"template": template("-1")}}))),
+            "is negative; make it 0 or more",
         ),
     ] {
         let refusal = case.try_create(object).await.unwrap_err();

@@ -22,12 +22,15 @@ mod stack;
 mod upstream;
 
 mod admission;
+mod commands;
 mod deletion;
 mod edits;
 mod growth;
+mod installing;
 mod jobs;
 mod kueue;
 mod migration;
+mod monitoring;
 mod operations;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -71,6 +74,9 @@ fn all_tests() -> Vec<Test> {
         deletion::tests,
         jobs::tests,
         growth::tests,
+        commands::tests,
+        monitoring::tests,
+        installing::tests,
         operations::tests,
     ];
     let mut tests: Vec<Test> = modules.iter().flat_map(|tests| tests()).collect();

@@ -127,7 +127,14 @@ async fn an_adopted_service_sheds_its_old_placement(case: &Case) {
     case.set_flavors(&[(&case.name, "2"), (&new, "2")]).await;
     case.create(ray("RayService", plain())).await;
     case.runs(2000).await;
-    case.has_condition("PodsReady", "True").await;
+    let head = case.live_pods().await.remove(0);
+    case.has_field(
+        "RayService",
+        "x",
+        "/status/activeServiceStatus/rayClusterName",
+        label(&head, "ray.io/cluster"),
+    )
+    .await;
     move_in(case).await;
     until("the record on the service", async || {
         expect(

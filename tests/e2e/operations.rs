@@ -46,7 +46,7 @@ pub async fn remove_webhooks(case: &Case) {
     .await;
 }
 
-async fn failure_of_run(case: &Case, kubeconfig: &Path, flags: &[&str]) -> String {
+pub async fn failure_of_run(case: &Case, kubeconfig: &Path, flags: &[&str]) -> String {
     let mut command = case.stack.run_command(kubeconfig, [free_port(), free_port(), free_port()]);
     command.args(flags);
     let output = tokio::process::Command::from(command).output().await.unwrap();

@@ -16,7 +16,14 @@ use crate::shapes::{kueue, plain, ray, urgent_class};
 use crate::stand_in::{merged, text};
 use crate::upstream::Upstream;
 
-pub const BINARY: &str = env!("CARGO_BIN_EXE_rayquota");
+/// The one just built, or the one that `RAYQUOTA_BINARY` names. It runs outside the checkout.
+pub fn binary() -> Command {
+    let path = std::env::var_os("RAYQUOTA_BINARY")
+        .unwrap_or_else(|| env!("CARGO_BIN_EXE_rayquota").into());
+    let mut command = Command::new(path);
+    command.env_clear().current_dir(std::env::temp_dir());
+    command
+}
 
 pub struct Stack {
     pub plane: ControlPlane,
@@ -24,8 +31,8 @@ pub struct Stack {
     pub history: History,
     pub webhook_port: u16,
     pub kubeconfig: PathBuf,
-    metrics_port: u16,
-    probe_port: u16,
+    pub metrics_port: u16,
+    pub probe_port: u16,
     /// Some test has stopped or reconfigured rayquota.
     is_changed: AtomicBool,
 }
@@ -92,7 +99,7 @@ impl Stack {
 
     /// Runs the binary as an admin. Returns whether it succeeded, and both its outputs.
     pub async fn rayquota(&self, arguments: &[&str]) -> (bool, String) {
-        let mut command = tokio::process::Command::new(BINARY);
+        let mut command = tokio::process::Command::from(binary());
         let output = command
             .env("KUBECONFIG", &self.api().kubeconfig)
             .args(arguments)
@@ -132,8 +139,8 @@ impl Stack {
     }
 
     pub fn run_command(&self, kubeconfig: &Path, [webhook, metrics, probes]: [u16; 3]) -> Command {
-        let mut command = Command::new(BINARY);
-        command.env_clear().arg("run").arg("--kubeconfig").arg(kubeconfig).args([
+        let mut command = binary();
+        command.arg("run").arg("--kubeconfig").arg(kubeconfig).args([
             format!("--webhook-bind-address=127.0.0.1:{webhook}"),
             format!("--metrics-bind-address=127.0.0.1:{metrics}"),
             format!("--health-probe-bind-address=127.0.0.1:{probes}"),

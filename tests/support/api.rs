@@ -19,6 +19,7 @@ pub struct Api {
 #[derive(Debug)]
 pub struct Reply {
     pub body: Value,
+    #[allow(dead_code, reason = "the demo's cluster shares this file, and reads no warnings")]
     pub warnings: Vec<String>,
 }
 
@@ -28,6 +29,10 @@ pub fn api_version(kind: &str) -> &'static str {
         "Job" => "batch/v1",
         "Pod" | "Namespace" | "Node" | "Event" | "Secret" | "ConfigMap" | "ServiceAccount"
         | "LimitRange" => "v1",
+        "Deployment" => "apps/v1",
+        "Role" | "RoleBinding" | "ClusterRole" | "ClusterRoleBinding" => {
+            "rbac.authorization.k8s.io/v1"
+        }
         "PriorityClass" => "scheduling.k8s.io/v1",
         "RuntimeClass" => "node.k8s.io/v1",
         "MutatingWebhookConfiguration" => "admissionregistration.k8s.io/v1",

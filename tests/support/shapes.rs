@@ -12,8 +12,10 @@ pub fn template(cpu: &str) -> Value {
     json!({"spec": {"containers": [{"name": "ray", "image": "rayproject/ray:2.52.0", "resources": {"requests": requests}}]}})
 }
 
+/// Spelled as KubeRay writes it back, or a server-side apply would conflict with the operator.
 pub fn group(name: &str, replicas: u32) -> Value {
-    json!({"groupName": name, "replicas": replicas, "minReplicas": 0, "maxReplicas": 50, "rayStartParams": {}, "template": template("1")})
+    let pod = merged(&template("1"), &json!({"metadata": {}}));
+    json!({"groupName": name, "replicas": replicas, "minReplicas": 0, "maxReplicas": 50, "rayStartParams": {}, "scaleStrategy": {}, "template": pod})
 }
 
 /// A head and one worker, with `changes` merged in.

@@ -1,0 +1,76 @@
+//! What another configuration would do to the objects that exist.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::api::{PodSet, Resources};
+use crate::lifecycle::{Context, Phase, Situation};
+use crate::podsets::{Fault, faults};
+use crate::quota::usage::usage;
+use crate::world::{Claim, World};
+
+#[derive(Default, Serialize)]
+pub struct Effect {
+    /// By ClusterQueue.
+    pub queues: BTreeMap<String, Figures>,
+    /// The objects that could no longer be queued, each with the cause.
+    pub refused: Vec<String>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Figures {
+    pub reserved: Resources,
+    pub reserved_at_once: Resources,
+    /// If every running object were admitted anew.
+    pub reserved_once_readmitted: Resources,
+    pub pending: Resources,
+    pub pending_then: Resources,
+}
+
+pub fn effect(world: &World, namespace: Option<&str>, now: &Context, then: &Context) -> Effect {
+    let mut effect = Effect::default();
+    for id in namespace.map_or_else(|| world.claims(), |namespace| world.claims_in(namespace)) {
+        effect.add(&world.claim(&id), now, then);
+    }
+    effect
+}
+
+impl Effect {
+    fn add(&mut self, claim: &Claim, now: &Context, then: &Context) {
+        let lines = usage(claim, now);
+        let Some(first) = lines.first() else { return };
+        let (before, after) = (Situation::new(claim, now), Situation::new(claim, then));
+        let kept: Resources = (after.reserved_sets().filter(|(workload, _)| workload.uses_quota()))
+            .map(|(workload, set)| {
+                let held = workload.held(set);
+                workload
+                    .charge(set)
+                    .map(|all| all.share(held) * after.needed(workload, set).min(held))
+            })
+            .sum();
+        let (sets, pending) =
+            (after.wanted_sets(), lines.iter().map(|line| line.pending.clone()).sum());
+        let wanted: Resources = sets.iter().map(PodSet::total).sum();
+        let is_live = claim
+            .subject
+            .is_some_and(|subject| !subject.has_ended() && !subject.meta.is_terminating());
+        let runs = is_live && matches!(after.phase(), Phase::Running | Phase::Reserved);
+
+        let figures = self.queues.entry(first.cluster_queue.clone()).or_default();
+        figures.reserved.add(&lines.iter().map(|line| line.reserved.clone()).sum());
+        figures.reserved_at_once.add(&kept);
+        figures.reserved_once_readmitted.add(if runs { &wanted } else { &kept });
+        figures.pending.add(&pending);
+        figures.pending_then.add(if after.phase() == Phase::Queued { &wanted } else { &pending });
+
+        let Some(owner) = claim.owner().filter(|_| is_live) else { return };
+        let limit = then.catalog.pod_set_limit;
+        let known: Vec<Fault> = faults(owner, &before.wanted_sets(), limit);
+        let new = faults(owner, &sets, limit).into_iter().filter(|fault| !known.contains(fault));
+        self.refused.extend(new.map(|fault| {
+            format!("{}/{owner} could not be queued again: {fault}", claim.id.namespace)
+        }));
+    }
+}

@@ -1,0 +1,122 @@
+//! Whether Kueue's and KubeRay's settings agree with ours. Each fault comes with its fix.
+
+use serde_json::{Value, json};
+
+use crate::api::{Container, Kind, Resources, decode};
+use crate::config::Config;
+
+pub fn against_kueue(ours: &Config, kueue: &Value) -> Vec<String> {
+    let has = |list: &str, entry: &str| {
+        kueue["integrations"][list].as_array().into_iter().flatten().any(|other| other == entry)
+    };
+    let mut faults = Vec::new();
+    for kind in Kind::RAY {
+        let (built_in, external) = (
+            format!("ray.io/{}", kind.name().to_lowercase()),
+            format!("{}.v1.ray.io", kind.name()),
+        );
+        if has("frameworks", &built_in) {
+            faults.push(format!("the built-in integration {built_in} is on; remove it from integrations.frameworks, and restart Kueue"));
+        }
+        if !has("externalFrameworks", &external) {
+            faults.push(format!("Kueue may queue the Jobs and pods of a {} twice; add {external} to integrations.externalFrameworks", kind.name()));
+        }
+    }
+    let shared = json!({
+        "manageJobsWithoutQueueName": kueue["manageJobsWithoutQueueName"],
+        "managedJobsNamespaceSelector": kueue["managedJobsNamespaceSelector"],
+        "labelKeysToCopy": kueue["integrations"]["labelKeysToCopy"],
+    });
+    let Ok(theirs) = decode::<Config>(&shared.to_string()) else { return faults };
+    let has_selector = !shared["managedJobsNamespaceSelector"].is_null();
+    let differences = [
+        (
+            "manageJobsWithoutQueueName",
+            ours.manage_jobs_without_queue_name != theirs.manage_jobs_without_queue_name,
+        ),
+        (
+            "managedJobsNamespaceSelector",
+            has_selector
+                && ours.managed_jobs_namespace_selector != theirs.managed_jobs_namespace_selector,
+        ),
+        ("labelKeysToCopy", ours.label_keys_to_copy != theirs.label_keys_to_copy),
+    ];
+    let differing = differences.into_iter().filter(|(_, differs)| *differs);
+    faults.extend(differing.map(|(key, _)| {
+        format!("Kueue has {key}: {}; set the same in rayquota's configuration", shared[key])
+    }));
+    faults
+}
+
+/// `container` is the operator's, and `file` its configuration, or null.
+pub fn against_operator(ours: &Config, container: &Value, file: &Value) -> Vec<String> {
+    let ours = &ours.kuberay;
+    let mut faults = Vec::new();
+    for (variable, key, our_value) in [
+        ("ENABLE_GCS_FT_REDIS_CLEANUP", "redisCleanup", ours.redis_cleanup),
+        (
+            "ENABLE_INIT_CONTAINER_INJECTION",
+            "initContainerInjection",
+            ours.init_container_injection,
+        ),
+    ] {
+        let setting = container["env"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .rfind(|entry| entry["name"] == variable);
+        let is_on = !setting
+            .and_then(|entry| entry["value"].as_str())
+            .is_some_and(|value| value.eq_ignore_ascii_case("false"));
+        if is_on != our_value {
+            faults.push(format!("the operator runs with {variable}={is_on}; set kuberay.{key}: {is_on} in rayquota's configuration"));
+        }
+    }
+    let total = |containers: &[Container]| -> Resources {
+        containers.iter().map(|sidecar| sidecar.resources.effective()).sum()
+    };
+    for (key, our_sidecars) in [
+        ("headSidecarContainers", &ours.head_sidecar_containers),
+        ("workerSidecarContainers", &ours.worker_sidecar_containers),
+    ] {
+        let (real, counted) = (
+            total(&decode::<Vec<Container>>(&file[key].to_string()).unwrap_or_default()),
+            total(our_sidecars),
+        );
+        if real != counted {
+            faults.push(format!("the operator's {key} ask for {real}, and rayquota counts {counted}; copy them to kuberay.{key}"));
+        }
+    }
+    faults
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kueue_must_leave_the_ray_kinds_to_us_and_share_our_scope() {
+        let external = ["RayCluster.v1.ray.io", "RayJob.v1.ray.io", "RayService.v1.ray.io"];
+        assert_eq!(
+            against_kueue(
+                &Config::default(),
+                &json!({"integrations": {"externalFrameworks": external}})
+            ),
+            [""; 0]
+        );
+        let integrations =
+            json!({"frameworks": ["ray.io/rayjob"], "externalFrameworks": external[..2]});
+        let faults = against_kueue(
+            &Config::default(),
+            &json!({"integrations": integrations, "manageJobsWithoutQueueName": true}),
+        );
+        for (fault, part) in faults.iter().zip([
+            "ray.io/rayjob is on",
+            "add RayService.v1.ray.io",
+            "manageJobsWithoutQueueName: true",
+        ]) {
+            assert!(fault.contains(part), "{fault}");
+        }
+        assert_eq!(faults.len(), 3);
+    }
+}

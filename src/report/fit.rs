@@ -1,0 +1,142 @@
+//! Whether Workloads fit their queues, and what would help those that do not.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::api::{ClusterQueue, Resources, Workload, keys};
+use crate::quota::{Ledger, Misfit};
+use crate::world::World;
+
+/// Why a Workload waits, by the nominal quota of its queue.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Wait {
+    /// By flavor.
+    pub short: BTreeMap<String, Resources>,
+    /// Largest first.
+    pub holders: Vec<Holder>,
+    pub advice: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Holder {
+    pub namespace: String,
+    pub object: String,
+    pub priority: i32,
+    pub reserved: Resources,
+}
+
+fn queue_of<'a>(world: &'a World, workload: &Workload) -> Option<&'a ClusterQueue> {
+    let local = world.catalog.local_queue(&workload.meta.namespace, &workload.spec.queue_name)?;
+    world.cluster_queue(&local.cluster_queue)
+}
+
+/// Why it would not fit even an empty queue.
+fn never_fits(world: &World, queue: &ClusterQueue, workload: &Workload) -> Option<String> {
+    Some(match Ledger::new(queue, &world.catalog).assign(workload, None).err()? {
+        misfit @ Misfit::Short(_) if !queue.spec.cohort_name.is_empty() => {
+            format!("fits only by borrowing from cohort {}: {misfit}", queue.spec.cohort_name)
+        }
+        misfit => format!("can never fit: {misfit}"),
+    })
+}
+
+/// What becomes of each if all are submitted to empty queues, by priority and then in order.
+pub fn verdicts(world: &World, workloads: &[&Workload]) -> Vec<Option<String>> {
+    let mut order: Vec<(usize, &Workload)> = workloads.iter().copied().enumerate().collect();
+    order.sort_by_key(|(_, workload)| Reverse(workload.spec.priority.unwrap_or(0)));
+    let mut queues: BTreeMap<&str, (Ledger, bool)> = BTreeMap::new();
+    let mut verdicts = vec![None; workloads.len()];
+    for (index, workload) in order {
+        let Some(queue) = queue_of(world, workload) else {
+            let asked = &workload.spec.queue_name;
+            let has_queues = !asked.is_empty() && world.cluster_queues().next().is_some();
+            verdicts[index] = has_queues.then(|| {
+                format!("unknown: LocalQueue {asked} or its ClusterQueue is not among the inputs")
+            });
+            continue;
+        };
+        let (ledger, is_blocked) = queues
+            .entry(&queue.meta.name)
+            .or_insert_with(|| (Ledger::new(queue, &world.catalog), false));
+        let obstacle = never_fits(world, queue, workload)
+            .or_else(|| {
+                is_blocked.then(|| "waits: an earlier one blocks this StrictFIFO queue".to_owned())
+            })
+            .or_else(|| {
+                ledger.assign(workload, None).err().map(|misfit| format!("waits: {misfit}"))
+            });
+        *is_blocked |= obstacle.is_some() && queue.spec.queueing_strategy == "StrictFIFO";
+        verdicts[index] =
+            obstacle.or_else(|| Some(format!("fits in ClusterQueue {}", queue.meta.name)));
+    }
+    verdicts
+}
+
+pub fn wait(world: &World, waiting: &Workload) -> Wait {
+    let mut wait = Wait { short: BTreeMap::new(), holders: Vec::new(), advice: Vec::new() };
+    let Some(local) = world.catalog.local_queue(&waiting.meta.namespace, &waiting.spec.queue_name)
+    else {
+        wait.advice
+            .push(format!("Set the label {} to a LocalQueue of this namespace", keys::QUEUE));
+        return wait;
+    };
+    let name = &local.cluster_queue;
+    let in_queue =
+        world.workloads().filter(|other| other.uses_quota() && other.cluster_queue() == Some(name));
+    let (predecessor, others): (Vec<&Workload>, Vec<&Workload>) =
+        in_queue.partition(|other| waiting.succeeds(other));
+    wait.holders = others.iter().map(|other| holder(other)).collect();
+    wait.holders.sort_by_key(|holder| Reverse(holder.reserved.get("cpu")));
+    let Some(queue) = world.cluster_queue(name) else { return wait };
+
+    let mut ledger = Ledger::new(queue, &world.catalog).charging(others);
+    match ledger.assign(waiting, predecessor.first().copied()) {
+        Ok(_) => wait.advice.push(format!(
+            "ClusterQueue {name} has room for it, so the cause is the one given above"
+        )),
+        Err(Misfit::Unsuited(why)) => {
+            wait.advice.push(format!("Change its pods or its queue; it can never fit: {why}"))
+        }
+        Err(Misfit::Short(short)) => {
+            let resources: Resources = short.iter().map(|(_, amounts)| amounts.clone()).sum();
+            if let Some(why) = never_fits(world, queue, waiting) {
+                wait.advice
+                    .push(format!("Waiting for this queue's holders is not enough; it {why}"));
+            } else {
+                wait.advice.push(format!("Wait for holders to give back {resources}"));
+                if let Some(lowest) = wait
+                    .holders
+                    .iter()
+                    .map(|holder| holder.priority)
+                    .min()
+                    .filter(|_| queue.preempts_lower_priority())
+                {
+                    wait.advice.push(format!(
+                        "Give it a priority above {lowest} (label {}); this queue preempts",
+                        keys::PRIORITY_CLASS
+                    ));
+                }
+            }
+            wait.advice.push(format!("Ask for less, by {resources}"));
+            wait.advice.push(format!(
+                "Have an admin raise the quota of ClusterQueue {name} by {resources}"
+            ));
+            wait.short.extend(short);
+        }
+    }
+    wait
+}
+
+fn holder(workload: &Workload) -> Holder {
+    let meta = &workload.meta;
+    let owner = meta.owner_references.first().map(|owner| format!("{}/{}", owner.kind, owner.name));
+    Holder {
+        namespace: meta.namespace.clone(),
+        object: owner.unwrap_or_else(|| workload.target().to_string()),
+        priority: workload.spec.priority.unwrap_or(0),
+        reserved: workload.total_charge(),
+    }
+}

@@ -1,0 +1,148 @@
+//! The commands that need no cluster, run as a user would.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+
+const CLUSTER: &str = include_str!("../manifests/examples/raycluster.yaml");
+const QUEUE: &str = include_str!("../manifests/examples/queue.yaml");
+
+/// The exit code, standard output and standard error.
+fn rayquota(arguments: &str, input: &str) -> (i32, String, String) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_rayquota"));
+    command
+        .env_clear()
+        .args(arguments.split(' '))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input.as_bytes()).ok();
+    let output = child.wait_with_output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
+}
+
+fn workloads(arguments: &str, input: &str) -> Vec<Value> {
+    let list: Value =
+        serde_json::from_str(&rayquota(&format!("plan -o json {arguments}"), input).1).unwrap();
+    assert_eq!((&list["apiVersion"], &list["kind"]), (&json!("v1"), &json!("List")));
+    list["items"].as_array().unwrap().clone()
+}
+
+#[test]
+fn plan_prints_a_table_with_totals() {
+    let table = "\
+OBJECT             PODSET          PODS   CPU     MEMORY
+RayCluster/first   head            1      1       512Mi
+                   workers         1      1       512Mi
+                   redis-cleanup   1      200m    256Mi
+                   total           3      2200m   1280Mi
+";
+    assert_eq!(rayquota("plan -", CLUSTER), (0, table.to_owned(), String::new()));
+}
+
+#[test]
+fn yaml_and_json_hold_the_same_workloads() {
+    let yaml: Value =
+        serde_saphyr::from_str(&rayquota("plan -o yaml manifests/examples", "").1).unwrap();
+    assert_eq!(yaml["items"], json!(workloads("manifests/examples", "")));
+    assert_eq!(yaml["items"].as_array().unwrap().len(), 3);
+}
+
+#[test]
+fn the_flag_beats_the_file_and_unknown_gates_are_refused() {
+    let sets = |arguments: &str, input| {
+        workloads(arguments, input)[0]["spec"]["podSets"].as_array().unwrap().len()
+    };
+    let (from_file, off) = (
+        "--config - manifests/examples/raycluster.yaml",
+        "featureGates: {KubeRayAccountForRedisCleanup: false}",
+    );
+    assert_eq!(sets(from_file, off), 2);
+    assert_eq!(
+        sets(&format!("{from_file} --feature-gates=KubeRayAccountForRedisCleanup=true"), off),
+        3
+    );
+    for (arguments, input) in [("run --feature-gates=Typo=true", ""), ("run --config -", "Typo: 1")]
+    {
+        let (code, _, message) = rayquota(arguments, input);
+        assert!(code != 0 && message.contains("Typo"), "{message}");
+    }
+}
+
+#[test]
+fn plan_says_what_fits_what_waits_and_what_never_can() {
+    let huge = CLUSTER.replace("replicas: 1", "replicas: 4");
+    let input = [CLUSTER, CLUSTER, &huge, QUEUE].join("---\n");
+    let verdicts: Value = workloads("-", &input)
+        .iter()
+        .map(|w| w["metadata"]["annotations"]["rayquota.dev/verdict"].clone())
+        .collect();
+    let expected = [
+        "fits in ClusterQueue team",
+        "waits: flavor default is short of cpu 400m",
+        "can never fit: flavor default is short of cpu 1200m",
+    ];
+    assert_eq!(verdicts, json!(expected));
+}
+
+#[test]
+fn a_dump_of_a_cluster_plans_as_its_manifests_do() {
+    let mut job: Value =
+        serde_saphyr::from_str(include_str!("../manifests/examples/rayjob.yaml")).unwrap();
+    let clean = workloads("-", &job.to_string());
+    job["metadata"]["uid"] = "1".into();
+    job["status"] = json!({"jobDeploymentStatus": "Running"});
+    let owner = json!({"apiVersion": "ray.io/v1", "kind": "RayJob", "name": "train", "uid": "1", "controller": true});
+    let metadata = json!({"name": "train-abcde", "ownerReferences": [owner]});
+    let child = json!({"apiVersion": "ray.io/v1", "kind": "RayCluster", "metadata": metadata, "spec": job["spec"]["rayClusterSpec"]});
+    assert_eq!(
+        workloads(
+            "-",
+            &json!({"apiVersion": "v1", "kind": "List", "items": [child, job]}).to_string()
+        ),
+        clean
+    );
+}
+
+#[test]
+fn a_mistake_names_the_file_object_and_field_and_hides_nothing() {
+    let broken = CLUSTER.replace("name: first", "name: broken").replacen(
+        "memory: 512Mi",
+        "memory: 512MB",
+        1,
+    );
+    let (code, table, message) = rayquota("plan - absent.yaml", &[&broken, CLUSTER].join("---\n"));
+    assert!(
+        code == 1
+            && table.contains("RayCluster/first")
+            && message.contains("absent.yaml: No such file")
+    );
+    let named = "standard input: RayCluster/broken: spec.headGroupSpec.template.spec.containers[0].resources.requests.memory: \"512MB\"";
+    assert!(message.contains(named), "{message}");
+}
+
+#[test]
+fn what_the_webhook_would_refuse_is_a_warning() {
+    let (code, _, message) =
+        rayquota("plan -", &CLUSTER.replace("groupName: workers", "groupName: head"));
+    assert!(
+        code == 0
+            && message.starts_with("warning: standard input: RayCluster/first would be refused"),
+        "{message}"
+    );
+}
+
+#[test]
+fn names_cannot_steer_the_terminal() {
+    let (_, table, message) =
+        rayquota("plan -", &CLUSTER.replace("groupName: workers", r#"groupName: "\e[2J""#));
+    assert!(table.contains(r"\u{1b}[2j") && !(table + &message).contains('\x1b'));
+}
+
+#[test]
+fn completion_knows_the_commands() {
+    assert!(rayquota("completion bash", "").1.contains("--feature-gates"));
+}

@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source hack/lib/tools.sh
-need etcd kube-apiserver kube-controller-manager kubectl
+need etcd kube-apiserver kube-controller-manager kubectl helm prometheus promtool
 
 [[ $# -gt 0 ]] || cargo test --locked
 cargo test --locked --test e2e -- "$@"

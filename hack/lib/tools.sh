@@ -11,6 +11,7 @@ conda_package() {
     kube-*) echo "kubernetes-server=$KUBERNETES_VERSION" ;;
     kubectl) echo "kubernetes-client=$KUBERNETES_VERSION" ;;
     helm) echo kubernetes-helm ;;
+    promtool) echo prometheus ;;
     *) echo "$1" ;;
   esac
 }
@@ -25,6 +26,18 @@ install_with_micromamba() {
   ln -sf "$prefix/bin/$1" "$TOOLS_CACHE/bin/$1"
 }
 
+# Unpacks Debian's package without installing it, which needs no root and starts no service.
+install_from_debian() {
+  local folder=$TOOLS_CACHE/debian
+  [[ $1 == prom* ]] && command -v apt-get >/dev/null || return
+  local private=(-qq -o "Dir::State::Lists=$folder/lists" -o "Dir::Cache=$folder" -o APT::Sandbox::User="$(id -un)")
+  if [[ ! -x $folder/usr/bin/$1 ]]; then
+    mkdir -p "$folder/lists/partial"
+    (cd "$folder" && apt-get "${private[@]}" update && apt-get "${private[@]}" download prometheus && dpkg -x prometheus_*.deb .) >&2
+  fi
+  [[ -x $folder/usr/bin/$1 ]] && ln -sf "$folder/usr/bin/$1" "$TOOLS_CACHE/bin/$1"
+}
+
 # Downloads a program, or an archive that holds it somewhere.
 install_from_maker() {
   local program=$1 machine arch url scratch
@@ -37,6 +50,7 @@ install_from_maker() {
     etcd) url="https://github.com/etcd-io/etcd/releases/download/v3.6.4/etcd-v3.6.4-linux-$arch.tar.gz" ;;
     helm) url="https://get.helm.sh/helm-v3.19.0-linux-$arch.tar.gz" ;;
     shellcheck) url="https://github.com/koalaman/shellcheck/releases/download/v0.11.0/shellcheck-v0.11.0.linux.$machine.tar.xz" ;;
+    prom*) url="https://github.com/prometheus/prometheus/releases/download/v3.5.0/prometheus-3.5.0.linux-$arch.tar.gz" ;;
     *) return 1 ;;
   esac
   scratch=$(mktemp -d)
@@ -53,7 +67,8 @@ need() {
     command -v "$program" >/dev/null && continue
     echo "Installing $program into $TOOLS_CACHE" >&2
     mkdir -p "$TOOLS_CACHE/bin"
-    { command -v micromamba >/dev/null && install_with_micromamba "$program"; } ||
+    install_from_debian "$program" ||
+      { command -v micromamba >/dev/null && install_with_micromamba "$program"; } ||
       install_from_maker "$program" ||
       {
         echo "Cannot install $program; put it on PATH, or in the folder that KUBEBUILDER_ASSETS names" >&2

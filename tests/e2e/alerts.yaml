@@ -1,0 +1,29 @@
+# For `promtool test rules`: each alert is quiet at minute 15 while all is well, and later fires.
+rule_files: [rules.json]
+tests:
+  - interval: 1m
+    input_series:
+      # The first gap is as short as a pod's replacement.
+      - series: rayquota_resource_uncovered{cluster_queue="q", namespace="n", role="head", resource="cpu", reason="short"}
+        values: 0x9 1x5 0x4 1x20
+      - series: rayquota_stuck_pods{namespace="n"}
+        values: 0x20 1x20
+      - series: rayquota_longest_wait_seconds{cluster_queue="q", namespace="n"}
+        values: 13000+60x40
+      # The first outage is a restart.
+      - series: up{job="rayquota"}
+        values: 1x13 0 0 1x4 0x20
+      - series: apiserver_admission_webhook_rejection_count{name="ray.rayquota.dev", error_type="calling_webhook_error"}
+        values: 0x10 3x9 4+1x20
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 15m
+        exp_samples: []
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 35m
+        exp_samples:
+          - {labels: '{alertname="RayquotaPodsUncovered"}', value: 1}
+          - {labels: '{alertname="RayquotaTeardownStuck"}', value: 1}
+          - {labels: '{alertname="RayquotaLongWait"}', value: 1}
+          - {labels: '{alertname="RayquotaDown"}', value: 1}
+          - {labels: '{alertname="RayquotaWebhookDown"}', value: 1}

@@ -55,6 +55,7 @@ start_controller() {
 }
 
 set_gate() {
+  gate=$1
   sed "s/\(KubeRayAccountForRedisCleanup:\).*/\1 $1/" config/manager/config.yaml >"$folder/config.yaml"
   kubectl --namespace rayquota-system create configmap rayquota-config --from-file "$folder/config.yaml" --dry-run=client --output yaml |
     kubectl replace --filename - >/dev/null
@@ -121,5 +122,8 @@ if [[ $# -gt 0 ]]; then
   say "Running until Ctrl-C. In another terminal:"
   echo "export KUBECONFIG=$KUBECONFIG PATH=$built:$(dirname "$(command -v kubectl)"):\$PATH"
   echo "curl http://127.0.0.1:$metrics/metrics"
+  while echo "Press Enter to flip the gate, which is $gate." && read -r; do
+    if [[ $gate == true ]]; then set_gate false; else set_gate true; fi
+  done
   wait "$cluster"
 fi

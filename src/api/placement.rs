@@ -30,6 +30,9 @@ pub struct Started {
     /// By PodSet name. Holds nothing that the user had written too.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub added: BTreeMap<String, Placement>,
+    /// It was running before it was ours, and the record is only for the gates on its growth.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unadmitted: bool,
 }
 
 impl Placement {

@@ -365,6 +365,11 @@ impl Ray {
         serde_json::from_str(self.meta.annotation(keys::STARTED)?).ok()
     }
 
+    /// Whether it has a record of running on a reservation.
+    pub fn is_recorded(&self) -> bool {
+        self.started().is_some_and(|started| !started.unadmitted)
+    }
+
     /// The UID of the object that its pods are charged to.
     pub fn claim(&self) -> String {
         // The record comes first: a running cluster keeps its reservation when its owner changes.

@@ -269,6 +269,29 @@ impl Workload {
         set.count.saturating_sub(self.reclaimed(&set.name)).min(assigned.unwrap_or(u32::MAX))
     }
 
+    pub fn held_sets(&self) -> Vec<PodSet> {
+        self.spec
+            .pod_sets
+            .iter()
+            .map(|set| PodSet { count: self.held(set), ..set.clone() })
+            .collect()
+    }
+
+    /// Kueue's admission can land after an update that it has not seen.
+    pub fn is_reserved_as_written(&self) -> bool {
+        let seen =
+            self.condition(ConditionType::QUOTA_RESERVED).and_then(|c| c.observed_generation);
+        seen.is_none_or(|generation| generation == self.meta.generation)
+            && self.spec.pod_sets.iter().all(|set| self.held(set) == set.count)
+    }
+
+    /// Seconds admitted, over all its reservations.
+    pub fn time_used(&self, now: Timestamp) -> i64 {
+        let current =
+            self.admitted_at().map_or(0, |since| now.duration_since(since).as_secs().max(0));
+        self.status.accumulated_past_execution_time_seconds.unwrap_or(0).saturating_add(current)
+    }
+
     /// What the queue is charged for the set, or will be once it is admitted.
     pub fn charge(&self, set: &PodSet) -> Resources {
         let each = match self.assignment(&set.name) {

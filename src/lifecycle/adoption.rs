@@ -12,7 +12,7 @@ impl Situation<'_> {
         };
         match self.claim.workloads.iter().find(is_foreign) {
             Some(workload) => self.take_over(workload),
-            None => self.record_start(),
+            None => self.guard().or_else(|| self.record_start()),
         }
     }
 
@@ -44,18 +44,27 @@ impl Situation<'_> {
         )
     }
 
+    /// A Workload can be admitted just as we withdraw it, when its finalizer is already off.
+    fn guard(&self) -> Option<Step> {
+        let unguarded = self.reserved.iter().find(|workload| !workload.is_guarded())?;
+        Some(Step::edit_workload("add-finalizer", unguarded, |workload| {
+            workload.meta.set_finalizer(keys::PODS_FINALIZER, true)
+        }))
+    }
+
     /// Notes on a running object what was added to its templates, and leaves them as they are:
     /// any change there could restart it.
     fn record_start(&self) -> Option<Step> {
         let main = self.reserved.first()?;
-        let cluster = self.running_clusters().find(|cluster| cluster.started().is_none());
+        let cluster = self.running_clusters().find(|cluster| !cluster.is_recorded());
         let job = self.claim.job().filter(|job| self.job_goes_on() && !job.borrows_cluster());
         // New clusters of a service inherit its record, and so are rid of the old placement.
         let parent = job.or(self.claim.service.filter(|_| cluster.is_some() && is_adopted(main)));
-        let ray = parent.filter(|parent| parent.started().is_none()).or(cluster)?;
+        let ray = parent.filter(|parent| !parent.is_recorded()).or(cluster)?;
         let claim = if ray.kind() == Kind::RayService { &ray.meta.uid } else { &self.claim.id.uid };
         Some(Step::edit_ray("record-start", ray, |ray: &mut Ray| {
-            let mut started = Started { claim: claim.clone(), ..Started::default() };
+            let gates = ray.started().map(|started| started.added).unwrap_or_default();
+            let mut started = Started { claim: claim.clone(), added: gates, unadmitted: false };
             ray.edit_templates(|name, template| {
                 if let Some(set) = main.pod_set(name).filter(|_| is_adopted(main)) {
                     started.added.insert(

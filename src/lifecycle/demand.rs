@@ -131,10 +131,9 @@ impl<'a> Situation<'a> {
 
     fn cleanup_is_to_come(&self) -> bool {
         let can_run = !self.context.catalog.is_namespace_terminating(&self.claim.id.namespace);
-        let job_keeps_cluster = self
-            .claim
-            .job()
-            .is_some_and(|job| job.status.job_deployment_status == JobState::Waiting);
+        let is_waiting = |job: &Ray| job.status.job_deployment_status == JobState::Waiting;
+        let job_keeps_cluster =
+            self.claim.job().is_some_and(is_waiting) || self.has_altered_child();
         let will_run = |cluster: &&Ray| {
             if cluster.meta.is_terminating() {
                 cluster.meta.has_finalizer(keys::RAY_CLEANUP_FINALIZER)

@@ -90,7 +90,7 @@ impl Situation<'_> {
         Ok(Some(draft::seal(workload, self.blueprint().as_ref().map(Fingerprint::of).as_ref())))
     }
 
-    /// A Workload in the same queue as `earlier`, whatever the labels say by now.
+    /// A Workload in the same queue as `earlier`, whatever the labels say by now, for the time that it has left.
     fn successor(
         &self,
         earlier: &Workload,
@@ -104,7 +104,17 @@ impl Situation<'_> {
             .unwrap_or_default();
         next.meta.annotations.remove(keys::GATED_BY);
         next.spec.queue_name.clone_from(&earlier.spec.queue_name);
-        next.spec.maximum_execution_time_seconds = earlier.spec.maximum_execution_time_seconds;
+        // Growing must not buy time. What is left is worked out once, or the draft would never rest.
+        let left = |limit: i32| {
+            i32::try_from(i64::from(limit).saturating_sub(earlier.time_used(self.context.now)))
+                .unwrap_or(0)
+                .max(1)
+        };
+        next.spec.maximum_execution_time_seconds =
+            match self.pending().find(|w| w.meta.name == next.meta.name) {
+                Some(asked) => asked.spec.maximum_execution_time_seconds,
+                None => earlier.spec.maximum_execution_time_seconds.map(left),
+            };
         Ok(next)
     }
 }

@@ -4,6 +4,7 @@ use jiff::SignedDuration;
 use serde_json::{Value, json};
 
 use super::draft::{self, Applicant};
+use super::teardown::remove_finalizer;
 use super::{Note, Outcome, Situation, Step};
 use crate::api::{Condition, ConditionType, Kind, PodSet, Role, Verb, Workload, Write, keys};
 use crate::podsets::{Fingerprint, faults, growth};
@@ -25,7 +26,7 @@ impl<'a> Situation<'a> {
                 "Waiting for the pods of an earlier run to go; KubeRay cannot start it before";
             return hold.map(Some).ok_or_else(|| Note::normal("Waiting", why));
         }
-        if let Some(name) = self.claim.prebuilt_workload() {
+        if let Some(name) = self.prebuilt() {
             return self.queue_prebuilt(name);
         }
         let waiting = self.pending().next();
@@ -104,7 +105,24 @@ impl<'a> Situation<'a> {
     pub(super) fn withdraw_all_but(&self, keep: Option<&Workload>) -> Option<Step> {
         let mut others =
             self.pending().filter(|other| keep.is_none_or(|keep| keep.meta.uid != other.meta.uid));
-        others.next().map(Step::delete_workload)
+        // Kueue admits a terminating Workload too, so this one must vanish the moment it is deleted.
+        others.next().map(|other| {
+            if other.is_guarded() { remove_finalizer(other) } else { Step::delete_workload(other) }
+        })
+    }
+
+    /// The name of the prebuilt Workload, until a slice or a service's upgrade has outgrown it.
+    pub(super) fn prebuilt(&self) -> Option<&'a str> {
+        let is_spent = match self.claim.workloads.iter().find(|workload| self.is_prebuilt(workload))
+        {
+            Some(prebuilt) => prebuilt
+                .condition(ConditionType::FINISHED)
+                .is_some_and(|c| c.reason == "WorkloadSliceReplaced"),
+            None => self.claim.service.is_some_and(|service| {
+                !service.status.active_service_status.ray_cluster_name.is_empty()
+            }),
+        };
+        self.claim.prebuilt_workload().filter(|_| !is_spent)
     }
 
     pub(super) fn is_prebuilt(&self, workload: &Workload) -> bool {
@@ -136,7 +154,7 @@ impl<'a> Situation<'a> {
     pub(super) fn finish_if_out_of_sync(&self, prebuilt: &Workload) -> Option<Step> {
         let mut wanted = self.wanted_sets();
         wanted.retain(|set| set.role() != Role::RedisCleanup);
-        let shortfall = growth(&prebuilt.spec.pod_sets, &wanted).into_iter().next()?;
+        let shortfall = growth(&prebuilt.held_sets(), &wanted).into_iter().next()?;
         let message = format!("It does not cover the Ray object: {shortfall}");
         Some(self.set_condition(
             "finish",

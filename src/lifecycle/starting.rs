@@ -9,14 +9,14 @@ impl Situation<'_> {
     pub(super) fn reservation_is_untouched(&self) -> bool {
         let is_leaving =
             |cluster: &&Ray| cluster.meta.is_terminating() && !self.is_stuck(&cluster.meta);
-        matches!(self.reserved[..], [only] if only.status.reclaimable_pods.is_empty() && self.is_current(only))
+        matches!(self.reserved[..], [only] if only.is_reserved_as_written() && self.is_current(only))
             && self.present_pods().next().is_none()
             && !self.is_blocked()
             && !self.claim.clusters.iter().any(is_leaving)
     }
 
-    fn is_current(&self, workload: &Workload) -> bool {
-        match self.claim.prebuilt_workload() {
+    pub(super) fn is_current(&self, workload: &Workload) -> bool {
+        match self.prebuilt() {
             Some(name) => {
                 name == workload.meta.name && self.finish_if_out_of_sync(workload).is_none()
             }

@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 
 use super::growing::gated_groups;
 use super::{Note, Situation, Step, draft, switch};
-use crate::api::{Condition, Kind, Pod, PodSet, Ray, Role, Write, keys};
+use crate::api::{Condition, JobState, Kind, Pod, PodSet, Ray, Role, Write, keys};
 use crate::podsets::{Fingerprint, Growth, growth, pod_sets};
 
 /// How long KubeRay gets to remove an evicted object's pods before we do. It ignores `suspend` on
@@ -40,9 +40,7 @@ impl<'a> Situation<'a> {
     }
 
     fn held_sets(&self) -> Vec<PodSet> {
-        self.reserved_sets()
-            .map(|(workload, set)| PodSet { count: workload.held(set), ..set.clone() })
-            .collect()
+        self.reserved.iter().flat_map(|workload| workload.held_sets()).collect()
     }
 
     /// A job's new cluster is made from the job's spec of that moment, which may have grown.
@@ -53,6 +51,18 @@ impl<'a> Situation<'a> {
             set.role() != Role::RedisCleanup || self.payer(set.role(), &set.name).is_none()
         });
         growth(&self.held_sets(), &wanted).into_iter().next()
+    }
+
+    /// Another webhook may add to a job's cluster as it is made. Suspending the job would only make
+    /// the same cluster again, so that cluster stays, and is queued as it is.
+    pub(super) fn has_altered_child(&self) -> bool {
+        let is_new = |job: &&Ray| job.status.job_deployment_status == JobState::Initializing;
+        let Some(job) = self.claim.job().filter(is_new).filter(|_| self.waiting_child().is_some())
+        else {
+            return false;
+        };
+        let own = pod_sets(&switch::unplaced(job), &self.context.rules(&job.meta.namespace));
+        !growth(&own, &self.wanted_sets()).is_empty()
     }
 
     /// Growth that the webhook did not see. Only the user's edit counts, by the fingerprint.
@@ -110,7 +120,7 @@ impl<'a> Situation<'a> {
     /// Whether it was already running when it came into our care. A wider scope restarts nothing.
     pub(super) fn predates_us(&self) -> bool {
         let mut rays = self.claim.subject.iter().chain(&self.claim.clusters);
-        rays.all(|ray| ray.started().is_none())
+        rays.all(|ray| !ray.is_recorded())
             && !self.claim.subject.is_some_and(|subject| subject.is_suspended())
             && self.running_clusters().next().is_some()
             && self.present_pods().next().is_some()
@@ -119,7 +129,9 @@ impl<'a> Situation<'a> {
     /// The next write that keeps KubeRay from making pods.
     fn halt(&self) -> Option<Step> {
         let job = self.claim.job();
-        if let Some(job) = job.filter(|job| job.heeds_suspend() && !job.is_suspended()) {
+        if let Some(job) = job
+            .filter(|job| job.heeds_suspend() && !job.is_suspended() && !self.has_altered_child())
+        {
             return Some(Step::edit_ray("stop", job, switch::turn_off));
         }
         // Suspending a job that has ended would fail it, or run it again.

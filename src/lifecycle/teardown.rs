@@ -1,5 +1,7 @@
 //! Giving quota back: pod by pod as they leave, and the reservation itself after the last.
 
+use serde_json::json;
+
 use super::stopping::Cause;
 use super::{Note, Situation, Step};
 use crate::api::{Condition, ConditionType, JobState, Resources, Workload, Write, keys};
@@ -32,7 +34,17 @@ impl Situation<'_> {
         if let Some(step) = self.finish(main) {
             return step;
         }
-        if self.is_prebuilt(main) || (main.eviction().is_some() && self.wants_to_run()) {
+        let has_run = !main.status.reclaimable_pods.is_empty()
+            || Condition::holds(&main.status.conditions, ConditionType::PODS_READY);
+        if let Some(step) =
+            self.finish_if_out_of_sync(main).filter(|_| self.is_prebuilt(main) && !has_run)
+        {
+            return step;
+        }
+        // One that its user stopped or grew joins the queue anew; the others keep their place.
+        if self.is_prebuilt(main)
+            || (self.wants_to_run() && (main.eviction().is_some() || !has_run))
+        {
             return self.release(main).noting(Note::normal(
                 "QuotaReleased",
                 "The last pod is gone; its quota is released, and it is back in its queue",
@@ -98,7 +110,9 @@ impl Situation<'_> {
             .map_or(("Stopped", "The Ray object was stopped"), |c| (&c.reason, &c.message));
         // For the other reasons, Kueue requeues the Workload itself when the time has come.
         let requeues = matches!(reason, "Preempted" | "NodeFailures" | "Stopped");
-        let pending = if self.wants_to_run() && !self.is_blocked() { "Pending" } else { "OnHold" };
+        // On hold, it cannot be admitted again before it is brought up to date.
+        let is_ready = self.wants_to_run() && !self.is_blocked() && self.is_current(workload);
+        let pending = if is_ready { "Pending" } else { "OnHold" };
         let conditions = [
             Condition::new(ConditionType::QUOTA_RESERVED, false, pending, message),
             Condition::new(
@@ -115,11 +129,8 @@ impl Situation<'_> {
                 "Not all pods are ready",
             ),
         ];
-        let write = Write::status(workload, |status| {
-            if let Some(since) = workload.admitted_at() {
-                *status.accumulated_past_execution_time_seconds.get_or_insert(0) +=
-                    now.duration_since(since).as_secs().max(0);
-            }
+        let mut write = Write::status(workload, |status| {
+            status.accumulated_past_execution_time_seconds = Some(workload.time_used(now));
             status.admission = None;
             // Kueue would subtract these from the next admission too.
             status.reclaimable_pods.clear();
@@ -127,6 +138,13 @@ impl Situation<'_> {
                 .into_iter()
                 .for_each(|condition| condition.set_in(&mut status.conditions, now));
         });
+        // Kueue resets the checks when it evicts. Their answers were for the old reservation.
+        if workload.eviction().is_none() && !workload.status.admission_checks.is_empty() {
+            let time = format!("{now:.0}");
+            let reset = |name| json!({"name": name, "state": "Pending", "message": "", "lastTransitionTime": time});
+            write.body["status"]["admissionChecks"] =
+                workload.status.admission_checks.iter().map(|check| reset(&check.name)).collect();
+        }
         Step::new("release", write)
     }
 

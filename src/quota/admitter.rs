@@ -235,7 +235,10 @@ impl Round<'_> {
         let cluster_queue = queue.meta.name.clone();
         let reserved = format!("Quota reserved in ClusterQueue {cluster_queue}");
         let mut conditions = vec![
-            Condition::new(ConditionType::QUOTA_RESERVED, true, "QuotaReserved", reserved),
+            Condition {
+                observed_generation: Some(workload.meta.generation),
+                ..Condition::new(ConditionType::QUOTA_RESERVED, true, "QuotaReserved", reserved)
+            },
             Condition::new(ConditionType::ADMITTED, true, "Admitted", "The workload is admitted"),
         ];
         let eviction = workload.eviction();

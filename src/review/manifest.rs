@@ -62,7 +62,14 @@ impl Manifest {
             !entry["fieldsV1"]["f:metadata"]["f:annotations"][format!("f:{}", keys::LAST_APPLIED)]
                 .is_null()
         };
-        let policy = if let Some(applied) = entries().find(|entry| entry["operation"] == "Apply") {
+        // Another manager may apply just a label, which says nothing about the rest.
+        let owns_pods = |entry: &Value| {
+            let fields = ["f:headGroupSpec", "f:rayClusterSpec", "f:rayClusterConfig"];
+            fields.iter().any(|field| !entry["fieldsV1"]["f:spec"][field].is_null())
+        };
+        let policy = if let Some(applied) =
+            entries().find(|entry| entry["operation"] == "Apply" && owns_pods(entry))
+        {
             owned_part(&new.spec.policy, &applied["fieldsV1"]["f:spec"])
         } else if let Some(declared) = new.last_applied().filter(|_| entries().any(owns_copy)) {
             declared.policy

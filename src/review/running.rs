@@ -1,7 +1,7 @@
 //! Edits to an object that is running.
 
 use super::Review;
-use crate::api::{JobState, Kind, Placement, Ray, Started, keys};
+use crate::api::{JobState, Kind, Ray, Started, keys};
 use crate::lifecycle::switch;
 use crate::podsets::{Growth, growth, pod_sets, submitter_set};
 
@@ -55,14 +55,16 @@ impl Review<'_> {
     }
 
     fn gate(&mut self, old: &Ray, grown: &[Growth]) {
-        let mut started =
-            old.started().unwrap_or_else(|| Started { claim: old.claim(), ..Started::default() });
-        let mut gate = Placement { gates: vec![keys::ELASTIC.to_owned()], ..Placement::default() };
-        gate.labels.insert(keys::CLAIM.to_owned(), started.claim.clone());
+        let mut started = old.started().unwrap_or_else(|| Started {
+            claim: old.claim(),
+            unadmitted: true,
+            ..Started::default()
+        });
         for growth in grown {
-            let added = started.added.entry(growth.set().to_owned()).or_default();
-            if added.gates.iter().all(|name| name != keys::ELASTIC) {
-                added.extend(&gate);
+            // Nothing but the gate: under `upgradeStrategy: Recreate`, a label would restart all pods.
+            let gates = &mut started.added.entry(growth.set().to_owned()).or_default().gates;
+            if gates.iter().all(|name| name != keys::ELASTIC) {
+                gates.push(keys::ELASTIC.to_owned());
             }
             // An autoscaler grows all day, and needs no telling.
             if !self.object.is_elastic() {
@@ -86,7 +88,15 @@ impl Review<'_> {
         }
         if let Some(mut started) = started {
             let mut sets = Vec::new();
-            self.object.edit_templates(|name, _| sets.push(name.to_owned()));
+            self.object.edit_templates(|name, template| {
+                sets.push(name.to_owned());
+                // An adopted job or service holds old placement, and its user may now choose anew.
+                if let Some(added) = started.added.get_mut(name) {
+                    added
+                        .node_selector
+                        .retain(|key, _| !template.spec.node_selector.contains_key(key));
+                }
+            });
             started.added.retain(|name, _| sets.contains(name) || self.object.fault.is_some());
             switch::place(&mut self.object, &started);
         }

@@ -182,3 +182,23 @@ fn pods_cannot_be_charged_to_another_claim() {
             .contains("victim")
     );
 }
+
+#[test]
+fn growing_in_place_changes_nothing_in_a_template_but_its_gates() {
+    let old = annotated(keys::ELASTIC, "true", running(plain()));
+    let (new, _) = patched(&old, json!({"spec": {"workerGroupSpecs": [group("workers", 2)]}}));
+    let gated = json!({"template": {"spec": {"schedulingGates": [{"name": keys::ELASTIC}]}}});
+    assert_eq!(new["spec"]["workerGroupSpecs"][0], merged(&group("workers", 2), &gated));
+}
+
+#[test]
+fn the_user_of_an_adopted_service_may_choose_another_pool() {
+    let adopted = running(plain());
+    let old = merged(
+        &ray("RayService", adopted["spec"].clone()),
+        &json!({"metadata": adopted["metadata"]}),
+    );
+    let head = json!({"headGroupSpec": {"template": {"spec": {"nodeSelector": {"pool": "b"}}}}});
+    let (new, _) = patched(&old, json!({"spec": {"rayClusterConfig": head}}));
+    assert_eq!(new["spec"], merged(&old["spec"], &json!({"rayClusterConfig": head})));
+}

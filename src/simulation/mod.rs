@@ -14,9 +14,11 @@ use fastrand::Rng;
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
+use crate::api::{Kind, Write};
 use crate::quota::admitter;
 use crate::support::shapes::{cluster_queue, kueue, urgent_class};
 use crate::support::stand_in::{self, Scene, kubelet, merged, text};
+use crate::world::World;
 use controller::Controller;
 use promises::Auditor;
 use server::{Actor, Server};
@@ -30,6 +32,8 @@ struct Simulation {
     server: Server,
     controller: Controller,
     users: Users,
+    /// Admissions that are decided, and not yet written.
+    overdue: Vec<Write>,
 }
 
 impl Simulation {
@@ -53,17 +57,19 @@ impl Simulation {
             controller: Controller::start(&mut server),
             server,
             users: Users::default(),
+            overdue: Vec::new(),
         }
     }
 
     fn turn(&mut self) {
-        let Self { random, server, controller, users } = self;
+        let Self { random, server, controller, users, overdue } = self;
         server.now += SignedDuration::from_millis(random.i64(0..400));
         match random.u32(0..100) {
             0..7 => users.act(server, random),
             7..32 => controller.receive(server, Some(random)),
             32..62 => controller.work(server, Some(random)),
-            62..71 => admit(server),
+            62..68 => admit(server),
+            68..71 => admit_late(server, overdue),
             71..99 => {
                 let share = random.f32();
                 act(server, &controller.cache, || random.f32() < share);
@@ -132,13 +138,32 @@ impl Simulation {
 
 fn admit(server: &mut Server) {
     let writes = admitter::round(&server.truth, server.now).writes;
-    for write in writes.iter().filter(|write| write.target.kind == crate::api::Kind::Workload) {
+    for write in writes.iter().filter(|write| write.target.kind == Kind::Workload) {
         server.write(write, Actor::System);
     }
 }
 
+/// Kueue writes an admission with no `resourceVersion`, so it can land on a newer spec.
+fn admit_late(server: &mut Server, overdue: &mut Vec<Write>) {
+    let decided = admitter::round(&server.truth, server.now).writes;
+    for mut write in std::mem::replace(overdue, decided) {
+        let key = (write.target.kind, write.target.name.clone());
+        let Some((uid, _)) = write.basis.take() else { continue };
+        let assigned =
+            stand_in::items(&write.body["status"]["admission"]["podSetAssignments"]).len();
+        let is_still_valid = |workload: &Value| {
+            let is_untouched =
+                workload["status"]["conditions"].is_null() && workload["metadata"]["uid"] == uid;
+            is_untouched && stand_in::items(&workload["spec"]["podSets"]).len() == assigned
+        };
+        if server.objects.get(&key).is_some_and(is_still_valid) {
+            server.write(&write, Actor::System);
+        }
+    }
+}
+
 /// KubeRay, the kubelet, the Job controller and the garbage collector each look at some objects.
-fn act(server: &mut Server, cache: &crate::world::World, mut chosen: impl FnMut() -> bool) {
+fn act(server: &mut Server, cache: &World, mut chosen: impl FnMut() -> bool) {
     let keys: Vec<_> = server
         .objects
         .keys()

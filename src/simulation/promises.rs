@@ -18,7 +18,7 @@ pub struct Auditor {
     pub gate_was_off: bool,
     /// Objects as their users first wrote them, by name.
     written: BTreeMap<String, Value>,
-    /// Clusters that were deleted while suspended, whose cleanup has no reservation to run on.
+    /// Clusters that were deleted while not started, whose cleanup has no reservation to run on.
     deleted_idle: BTreeSet<String>,
     /// Pods that never finish terminating, by UID.
     wedged: BTreeSet<String>,
@@ -93,7 +93,9 @@ impl Auditor {
         }
         match text(&new["kind"]) {
             "Workload" => old.iter().for_each(|old| assert_kueue_accepts(old, new)),
-            "RayCluster" if is_terminating(new) && new["spec"]["suspend"] == true => {
+            "RayCluster"
+                if is_terminating(new) && !new.to_string().contains("rayquota.dev/started") =>
+            {
                 self.deleted_idle.insert(name(new).to_owned());
             }
             "RayCluster" | "RayJob" => self.assert_fields_kept(new),

@@ -220,6 +220,15 @@ impl Server {
             Op::Create(job) if job["kind"] == "Job" => {
                 return drop(self.admit_job(job, cache).map(|job| self.create(job, Actor::System)));
             }
+            // Stands for someone else's webhook, which adds to the clusters of some jobs.
+            Op::Create(mut cluster) if label(&cluster, "altered") == "true" => {
+                let sidecar = json!({"name": "proxy", "resources": {"requests": {"cpu": "100m"}}});
+                push(
+                    &mut cluster["spec"]["headGroupSpec"]["template"]["spec"]["containers"],
+                    sidecar,
+                );
+                return drop(self.create(cluster, Actor::System));
+            }
             Op::Create(object) => return drop(self.create(object, Actor::System)),
             Op::Update(object) => return drop(self.update(object, Actor::System)),
             Op::Delete(object) => return self.delete(&key_of(&object), None, Actor::System),

@@ -87,6 +87,7 @@ impl Users {
         object = match random.u32(0..12) {
             0..4 => annotated("kueue.x-k8s.io/elastic-job", "true", object),
             4..6 => labelled("kueue.x-k8s.io/priority-class", "urgent", object),
+            7 if object["kind"] == "RayJob" => labelled("altered", "true", object),
             6 => labelled(QUEUE, Value::Null, merged(&object, &json!({"spec": {"suspend": null}}))),
             _ => object,
         };

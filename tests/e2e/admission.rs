@@ -195,7 +195,7 @@ async fn a_limit_range_counts_as_it_does_for_pods(case: &Case) {
     case.runs(2000 + 300 + 1000).await;
 }
 
-async fn prebuild(case: &Case, workers: u32) {
+pub async fn prebuild(case: &Case, workers: u32) {
     case.create(labelled(
         "kueue.x-k8s.io/prebuilt-workload-name",
         "prebuilt",

@@ -14,6 +14,9 @@ pub fn tests() -> Vec<Test> {
     let mut all = tests![
         autoscaling_is_elastic_without_the_annotation,
         a_burst_of_edits_ends_exact,
+        growing_buys_no_time,
+        a_service_that_was_running_before_it_was_queued_survives_growth,
+        a_prebuilt_workload_can_be_outgrown,
         eviction_during_growth_leaks_nothing,
         a_grown_cluster_cleans_up_ungated,
         a_jobs_cluster_grows_behind_a_gate_but_its_pods_cannot,
@@ -187,4 +190,52 @@ async fn a_group_appended_to_a_service_waits_for_quota(case: &Case) {
     case.assert_nothing_restarted().await;
     case.delete("RayService", "x", "Background").await;
     case.is_empty().await;
+}
+
+async fn growing_buys_no_time(case: &Case) {
+    case.create(labelled(
+        "kueue.x-k8s.io/max-exec-time-seconds",
+        "1000",
+        elastic("RayCluster", plain()),
+    ))
+    .await;
+    case.runs(2000).await;
+    let status = format!("{}/status", name(&case.only("Workload").await));
+    case.patch(
+        "Workload",
+        &status,
+        json!({"status": {"accumulatedPastExecutionTimeSeconds": 400}}),
+    )
+    .await;
+    case.set_replicas("x", 2).await;
+    case.runs(3000).await;
+    let left = case.only("Workload").await["spec"]["maximumExecutionTimeSeconds"].as_i64().unwrap();
+    assert!((1..=600).contains(&left), "{left}");
+}
+
+async fn a_service_that_was_running_before_it_was_queued_survives_growth(case: &Case) {
+    case.excuse(|pod| label(pod, "kueue.x-k8s.io/podset").is_empty());
+    case.set_quota("1").await;
+    case.create(labelled(QUEUE, Value::Null, ray("RayService", plain()))).await;
+    case.reaches(0, 2000).await;
+    case.patch("RayService", "x", json!({"metadata": {"labels": {QUEUE: "queue"}}})).await;
+    case.has_event("Unadmitted", "").await;
+    case.set_replicas(name(&case.only("RayCluster").await), 2).await;
+    case.has_gated(1).await;
+    case.has_metric("rayquota_resource_pending", &[], 3.0).await;
+    case.set_quota("3").await;
+    case.runs(3000).await;
+    case.assert_nothing_restarted().await;
+}
+
+async fn a_prebuilt_workload_can_be_outgrown(case: &Case) {
+    crate::admission::prebuild(case, 2).await;
+    case.runs(3000).await;
+    case.patch("RayCluster", "x", json!({"metadata": {"annotations": {ELASTIC: "true"}}})).await;
+    case.set_replicas("x", 3).await;
+    case.runs(4000).await;
+    case.set("RayCluster", "x", "/spec/suspend", true).await;
+    case.reaches(0, 0).await;
+    case.set("RayCluster", "x", "/spec/suspend", false).await;
+    case.runs(4000).await;
 }

@@ -101,6 +101,9 @@ async fn rules_free_the_cluster_and_keep_the_logs(case: &Case, how: &str) {
         .await;
         case.job_is("Suspended").await;
     }
+    let only_a_label = json!({"apiVersion": "ray.io/v1", "kind": "RayJob", "metadata": {"name": "x", "labels": {"a": "b"}}});
+    case.kubectl(&["apply", "--server-side", "--field-manager=other", "-f", "-"], &only_a_label)
+        .await;
     case.set_quota("3").await;
     case.runs(2500).await;
     case.end_jobs("SUCCEEDED").await;

@@ -14,6 +14,7 @@ pub fn tests() -> Vec<Test> {
         a_check_updates_the_pods_then_retries_then_rejects,
         borrowed_quota_is_reclaimed_by_preemption,
         runtime_class_overhead_is_charged,
+        an_edit_while_checks_are_pending_keeps_its_place,
     ];
     all.extend(alone(tests![
         a_multikueue_object_never_starts_here,
@@ -189,4 +190,16 @@ async fn pods_that_never_get_ready_are_evicted_and_retried(case: &Case) {
     assert!(
         !items(&case.only("Workload").await["status"]["schedulingStats"]["evictions"]).is_empty()
     );
+}
+
+async fn an_edit_while_checks_are_pending_keeps_its_place(case: &Case) {
+    require_check(case, "example.com/check").await;
+    case.create(ray("RayCluster", plain())).await;
+    case.reaches(2000, 0).await;
+    let uid = case.only("Workload").await["metadata"]["uid"].clone();
+    case.set_replicas("x", 2).await;
+    case.reaches(3000, 0).await;
+    answer_check(case, "Ready", json!([])).await;
+    case.runs(3000).await;
+    assert_eq!(case.only("Workload").await["metadata"]["uid"], uid);
 }

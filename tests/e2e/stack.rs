@@ -63,7 +63,7 @@ impl Stack {
             Some(upstream) => upstream.start(&plane).await,
             None => plane.install_crds().await,
         }
-        plane.start_controller_manager();
+        plane.start_controller_manager().await;
         driver::spawn(&plane.api, upstream.is_none());
         let stack = Self {
             history: History::record(&plane.api),

@@ -11,6 +11,11 @@ use serde_json::{Value, json};
 use super::api::{Api, plural, until};
 use super::stand_in::text;
 
+const NAMESPACED_KINDS: [&str; 5] =
+    ["RayCluster", "RayJob", "RayService", "Workload", "LocalQueue"];
+const GLOBAL_KINDS: [&str; 4] =
+    ["ClusterQueue", "ResourceFlavor", "WorkloadPriorityClass", "AdmissionCheck"];
+
 pub struct ControlPlane {
     pub folder: PathBuf,
     pub api: Api,
@@ -170,8 +175,11 @@ impl ControlPlane {
         Self { folder: folder.to_owned(), api, processes, url }
     }
 
-    /// Call it once the CRDs are in: the garbage collector learns of later ones only slowly.
-    pub fn start_controller_manager(&self) {
+    /// Waits for the CRDs first: the garbage collector learns of later ones only slowly.
+    pub async fn start_controller_manager(&self) {
+        for kind in NAMESPACED_KINDS.iter().chain(&GLOBAL_KINDS) {
+            until(kind, async || self.api.kubectl(&["get", &plural(kind)], "").await).await;
+        }
         self.processes.spawn(
             "controller-manager",
             Command::new("kube-controller-manager")
@@ -202,11 +210,8 @@ impl ControlPlane {
         if let Some(folder) = std::env::var_os("RAYQUOTA_CRDS") {
             self.install_folder(Path::new(&folder)).await;
         } else {
-            let namespaced = ["RayCluster", "RayJob", "RayService", "Workload", "LocalQueue"]
-                .map(|kind| minimal_crd(kind, "Namespaced"));
-            let global =
-                ["ClusterQueue", "ResourceFlavor", "WorkloadPriorityClass", "AdmissionCheck"]
-                    .map(|kind| minimal_crd(kind, "Cluster"));
+            let namespaced = NAMESPACED_KINDS.map(|kind| minimal_crd(kind, "Namespaced"));
+            let global = GLOBAL_KINDS.map(|kind| minimal_crd(kind, "Cluster"));
             self.api.install(&[namespaced.as_slice(), &global].concat()).await;
         }
     }

@@ -31,7 +31,7 @@ async fn run(folder: &Path) {
     for file in ["manifests/install.yaml", "manifests/embedded.yaml"] {
         plane.api.install(&localize(read_manifests(Path::new(file)), webhook)).await;
     }
-    plane.start_controller_manager();
+    plane.start_controller_manager().await;
     plane.kubeconfig_for("rayquota-system", "rayquota").await;
     driver::spawn(&plane.api, true);
     std::fs::write(folder.join("ports"), format!("{webhook} {} {}\n", free_port(), free_port()))

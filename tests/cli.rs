@@ -136,6 +136,20 @@ fn what_the_webhook_would_refuse_is_a_warning() {
 }
 
 #[test]
+fn a_misspelled_kind_or_name_is_not_passed_over() {
+    assert!(
+        rayquota("plan -", &CLUSTER.replace("kind: RayCluster", "kind: RayCluser"))
+            .2
+            .contains("RayCluser/first: apiVersion must be")
+    );
+    assert!(
+        rayquota("plan -", &CLUSTER.replace("name: first", "name: First"))
+            .2
+            .contains("only lowercase")
+    );
+}
+
+#[test]
 fn names_cannot_steer_the_terminal() {
     let (_, table, message) =
         rayquota("plan -", &CLUSTER.replace("groupName: workers", r#"groupName: "\e[2J""#));

@@ -101,10 +101,16 @@ fn object(mut document: Value, namespace: &str) -> Result<Option<Object>, String
     let Some(kind) = Kind::find(&version, &kind)
         .filter(|kind| !matches!(kind, Kind::Pod | Kind::Job | Kind::Workload))
     else {
-        let looks_like_ours = Kind::RAY.iter().any(|ray| ray.name().eq_ignore_ascii_case(&kind))
-            && (version.starts_with("ray.io") || !version.contains('/'));
+        let has_our_name = Kind::RAY.iter().any(|ray| ray.name().eq_ignore_ascii_case(&kind));
+        let looks_like_ours = if version.starts_with("ray.io") {
+            kind != "RayCronJob"
+        } else {
+            has_our_name && !version.contains('/')
+        };
         return if looks_like_ours {
-            Err(format!("{described}: apiVersion must be ray.io/v1, and kind is case-sensitive"))
+            Err(format!(
+                "{described}: apiVersion must be ray.io/v1, and kind RayCluster, RayJob or RayService"
+            ))
         } else {
             Ok(None)
         };

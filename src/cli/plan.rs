@@ -14,7 +14,7 @@ use super::{ConfigOptions, Installation, files};
 use crate::api::{Object, Ray, Resources, Workload, Write, keys};
 use crate::lifecycle::draft::Applicant;
 use crate::lifecycle::{Context, switch};
-use crate::podsets::{faults, pod_sets};
+use crate::podsets::{faults, is_dns_label, pod_sets};
 use crate::report::change::{self, Effect};
 use crate::report::fit::verdicts;
 use crate::world::World;
@@ -159,6 +159,14 @@ fn plan_one(file: &str, ray: &Ray, context: &Context) -> Option<Planned> {
     let sets = pod_sets(&ray, &context.rules(&ray.meta.namespace));
     for fault in faults(&ray, &sets, context.catalog.pod_set_limit) {
         output::complain("warning", &format!("{file}: {ray} would be refused: {fault}"));
+    }
+    if !ray.meta.name.trim_end_matches('-').split('.').all(is_dns_label) {
+        output::complain(
+            "warning",
+            &format!(
+                "{file}: {ray} would be refused: use only lowercase letters, digits and dashes in its name"
+            ),
+        );
     }
     sets.first()?;
     let applicant = Applicant { owner: &ray, subject: &ray };

@@ -31,7 +31,7 @@ use stopping::Cause;
 
 /// ```text
 ///  Idle ──> Queued ──> Reserved ──> Running ──> Stopping   (we end it)
-///   ^         ^                        └──────> Draining   (the user or KubeRay ends it)
+///   ^         ^                        └──────> Ending     (the user or KubeRay ends it)
 ///   └─────────┴──────── the last pod is gone ──────┘
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,7 +43,7 @@ pub enum Phase {
     Reserved,
     Running,
     Stopping,
-    Draining,
+    Ending,
 }
 
 #[derive(Debug)]
@@ -70,8 +70,8 @@ pub fn decide(claim: &Claim, context: &Context) -> Decision {
         Phase::Queued => situation.queue(),
         Phase::Reserved => situation.start(),
         Phase::Running => situation.run(),
-        Phase::Stopping => Ok(situation.stop().or_else(|| situation.drain())),
-        Phase::Draining => Ok(situation.drain()),
+        Phase::Stopping => Ok(situation.stop().or_else(|| situation.give_back())),
+        Phase::Ending => Ok(situation.give_back()),
     };
     let (step, obstacle) = match outcome {
         Ok(step) => (step, None),
@@ -159,7 +159,7 @@ impl<'a> Situation<'a> {
         } else if self.wants_to_run() && self.reservation_is_untouched() {
             Phase::Reserved
         } else {
-            Phase::Draining
+            Phase::Ending
         }
     }
 
@@ -219,7 +219,7 @@ impl<'a> Situation<'a> {
             Phase::Idle => None,
             Phase::Queued | Phase::Running => self.waiting_notice(),
             Phase::Reserved => self.checks_notice(),
-            Phase::Stopping | Phase::Draining => self.draining_notice(),
+            Phase::Stopping | Phase::Ending => self.ending_notice(),
         }
     }
 }

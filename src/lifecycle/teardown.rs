@@ -7,13 +7,13 @@ use super::{Note, Situation, Step};
 use crate::api::{Condition, ConditionType, JobState, Resources, Workload, Write, keys};
 
 impl Situation<'_> {
-    pub(super) fn drain(&self) -> Option<Step> {
+    pub(super) fn give_back(&self) -> Option<Step> {
         if let Some(step) = self.withdraw_all_but(None) {
             return Some(step);
         }
-        let is_drained = self.present_pods().next().is_none()
+        let is_empty = self.present_pods().next().is_none()
             && self.reserved_sets().all(|(workload, set)| self.needed(workload, set) == 0);
-        if !is_drained {
+        if !is_empty {
             return self.reclaim();
         }
         let (&main, later) = self.reserved.split_first()?;
@@ -148,7 +148,7 @@ impl Situation<'_> {
         Step::new("release", write)
     }
 
-    pub(super) fn draining_notice(&self) -> Option<Note> {
+    pub(super) fn ending_notice(&self) -> Option<Note> {
         let subject = self
             .claim
             .subject

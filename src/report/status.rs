@@ -228,7 +228,7 @@ fn state(
             })),
         ),
         _ if has_ended => ("Finished", holds("The job has ended")),
-        Phase::Draining => ("Stopping", holds("It is suspended")),
+        Phase::Ending => ("Stopping", holds("It is suspended")),
         Phase::Running => ("Running", format!("{live} pods on {reserved}")),
     }
 }

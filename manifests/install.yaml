@@ -32,6 +32,21 @@ rules:
   verbs:
   - get
   - patch
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - create
+- apiGroups:
+  - coordination.k8s.io
+  resourceNames:
+  - rayquota
+  resources:
+  - leases
+  verbs:
+  - get
+  - update
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -44,6 +59,7 @@ rules:
   - ray.io
   resources:
   - rayclusters
+  - rayjobs
   verbs:
   - get
   - list
@@ -53,7 +69,6 @@ rules:
 - apiGroups:
   - ray.io
   resources:
-  - rayjobs
   - rayservices
   verbs:
   - get
@@ -200,6 +215,9 @@ data:
     # How long after its grace period a terminating pod still holds quota.
     stuckPodTimeout: 10m
 
+    # How long a deleted cluster that waits for its jobs is kept while its dashboard does not answer.
+    drainSilenceTimeout: 1h
+
     # Keep these three equal to the settings of the same names in Kueue's configuration.
     manageJobsWithoutQueueName: false
     managedJobsNamespaceSelector:
@@ -268,12 +286,13 @@ metadata:
   name: rayquota
   namespace: rayquota-system
 spec:
-  replicas: 1
+  replicas: 2
   selector:
     matchLabels:
       app.kubernetes.io/name: rayquota
   strategy:
-    type: Recreate
+    rollingUpdate:
+      maxUnavailable: 0
   template:
     metadata:
       labels:
@@ -285,6 +304,7 @@ spec:
         - --config=/etc/rayquota/config.yaml
         - --namespace=rayquota-system
         - --log-format=json
+        - --shutdown-delay=5s
         image: rayquota:0.1.0
         livenessProbe:
           httpGet:
@@ -327,10 +347,31 @@ spec:
         seccompProfile:
           type: RuntimeDefault
       serviceAccountName: rayquota
+      topologySpreadConstraints:
+      - labelSelector:
+          matchLabels:
+            app.kubernetes.io/name: rayquota
+        maxSkew: 1
+        topologyKey: kubernetes.io/hostname
+        whenUnsatisfiable: ScheduleAnyway
       volumes:
       - configMap:
           name: rayquota-config
         name: config
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  labels:
+    app.kubernetes.io/name: rayquota
+  name: rayquota
+  namespace: rayquota-system
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: rayquota
+  unhealthyPodEvictionPolicy: AlwaysAllow
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -431,3 +472,36 @@ webhooks:
     - jobs
   sideEffects: None
   timeoutSeconds: 3
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: rayquota-webhook
+      namespace: rayquota-system
+      path: /mutate
+  failurePolicy: Fail
+  matchConditions:
+  - expression: has(oldObject.metadata.finalizers) && 'ray.io/wait-for-job-completion'
+      in oldObject.metadata.finalizers
+    name: waits-for-jobs
+  - expression: '!(request.userInfo.username in [''system:serviceaccount:rayquota-system:rayquota'',
+      ''system:serviceaccount:kube-system:namespace-controller'', ''system:kube-controller-manager''])'
+    name: not-ours-or-the-namespace-controllers
+  name: drain.rayquota.dev
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - rayquota-system
+  rules:
+  - apiGroups:
+    - ray.io
+    apiVersions:
+    - v1
+    operations:
+    - DELETE
+    resources:
+    - rayclusters
+  sideEffects: NoneOnDryRun

@@ -15,11 +15,14 @@ use crate::api::{Kind, Meta, Object, Verb, Write};
 use crate::world::{Read, Reply};
 
 pub const FIELD_MANAGER: &str = "rayquota";
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const DEADLINE: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Cluster {
     pub client: kube::Client,
+    /// How often a call is repeated after a fault that may pass.
+    retries: u32,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -61,10 +64,36 @@ impl Cluster {
         };
         // Every caller retries by deciding anew, which beats repeating a write that has aged.
         config.default_retry = false;
-        Ok(Self { client: config.try_into()? })
+        Ok(Self::new(config.try_into()?))
+    }
+
+    pub fn new(client: kube::Client) -> Self {
+        Self { client, retries: 0 }
+    }
+
+    /// For the checks at start, where giving up would cost a crash loop's back-off.
+    pub fn patient(&self) -> Self {
+        Self { retries: 5, ..self.clone() }
     }
 
     pub async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<(&str, &Value)>,
+    ) -> Result<T, Error> {
+        for attempt in 0..self.retries {
+            match self.call_once(method.clone(), path, body).await {
+                Err(error) if !matches!(error.code(), Some(400..=428)) => {
+                    tokio::time::sleep(FIRST_PAUSE * 2_u32.pow(attempt)).await
+                }
+                settled => return settled,
+            }
+        }
+        self.call_once(method, path, body).await
+    }
+
+    async fn call_once<T: DeserializeOwned>(
         &self,
         method: Method,
         path: &str,

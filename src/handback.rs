@@ -36,11 +36,11 @@ pub struct Forecast {
 pub fn hand_back(inventory: &Inventory, for_built_in: bool) -> Handback {
     let mut plan = Handback::default();
     let mut gated_clusters = Vec::new();
-    for (ray, spec) in inventory
-        .rays
-        .iter()
-        .filter(|(ray, _)| ray.meta.label(keys::QUEUE).is_some() || has_marks(&ray.meta))
-    {
+    for (ray, spec) in inventory.rays.iter().filter(|(ray, _)| {
+        ray.meta.label(keys::QUEUE).is_some()
+            || has_marks(&ray.meta)
+            || ray.meta.has_finalizer(keys::DRAIN_FINALIZER)
+    }) {
         let top = ray.meta.controller().filter(|_| ray.is_child());
         let top = top.and_then(|(_, owner)| {
             inventory.rays.iter().find(|(other, _)| other.meta.uid == owner.uid)
@@ -50,7 +50,8 @@ pub fn hand_back(inventory: &Inventory, for_built_in: bool) -> Handback {
             |(top, spec)| inventory.would_restart(top, spec),
         );
         let mut after = without_marks(ray, restarts);
-        if for_built_in && ray.is_elastic() && !ray.meta.is_terminating() {
+        let is_queued = ray.meta.label(keys::QUEUE).is_some() || ray.started().is_some();
+        if for_built_in && is_queued && ray.is_elastic() && !ray.meta.is_terminating() {
             after.meta.set_flag(keys::ELASTIC, true);
             if ray.kind() == Kind::RayCluster {
                 after.edit_templates(|_, template| template.spec.add_gate(keys::ELASTIC));
@@ -148,6 +149,17 @@ impl Handback {
                 "starts at once, without quota: KubeRay cannot keep it suspended under its own policy",
             );
         }
+        if before.meta.has_finalizer(keys::DRAIN_FINALIZER) {
+            let forgotten = if before.is_deletion_deferred() {
+                ", and its deferred deletion is cancelled"
+            } else {
+                ""
+            };
+            say(
+                false,
+                &format!("nothing will remove its finalizer {}{forgotten}", keys::DRAIN_FINALIZER),
+            );
+        }
         if !for_built_in {
             return;
         }
@@ -197,7 +209,11 @@ impl Inventory {
                 && workload.meta.controller().is_some_and(|(_, owner)| owner.uid == ray.meta.uid)
         });
         let is_waiting_service = ray.kind() == Kind::RayService && own.clone().next().is_none();
-        let runs = ray.is_on() && !ray.has_ended() && !ray.borrows_cluster() && !is_waiting_service;
+        let runs = ray.meta.label(keys::QUEUE).is_some()
+            && ray.is_on()
+            && !ray.has_ended()
+            && !ray.borrows_cluster()
+            && !is_waiting_service;
         runs && !own.any(|(_, workload)| is_equivalent(ray, spec, workload))
     }
 }

@@ -1,6 +1,7 @@
 //! A small HTTP/1 server, with or without TLS.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::{Request, StatusCode};
@@ -12,6 +13,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
+use tokio::sync::{Notify, Semaphore};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
@@ -19,7 +21,11 @@ pub type Response = http::Response<Full<Bytes>>;
 
 /// Longer than the API server keeps an idle connection, so that we never close one under it.
 const IDLE: Duration = Duration::from_secs(120);
-const HANDSHAKE: Duration = Duration::from_secs(10);
+/// For the TLS handshake, and again for the first request's head.
+const GREETING: Duration = Duration::from_secs(5);
+/// Further ones wait in the kernel's backlog.
+const MAX_CONNECTIONS: usize = 512;
+const MAX_HEAD_BYTES: usize = 32 << 10;
 const DRAIN: Duration = Duration::from_secs(10);
 
 pub fn respond(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
@@ -46,8 +52,9 @@ pub async fn serve<H, F>(
     F: Future<Output = Response> + Send + 'static,
 {
     let connections = GracefulShutdown::new();
+    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     let accept = async {
-        loop {
+        while let Ok(permit) = Arc::clone(&room).acquire_owned().await {
             let socket = match listener.accept().await {
                 Ok((socket, _)) => socket,
                 Err(error) => {
@@ -59,9 +66,10 @@ pub async fn serve<H, F>(
             socket.set_nodelay(true).ok();
             let (tls, handler, watcher) = (tls.clone(), handler.clone(), connections.watcher());
             tokio::spawn(async move {
+                let _permit = permit;
                 match tls {
                     None => converse(socket, handler, watcher).await,
-                    Some(tls) => match timeout(HANDSHAKE, tls.accept(socket)).await {
+                    Some(tls) => match timeout(GREETING, tls.accept(socket)).await {
                         Ok(Ok(stream)) => converse(stream, handler, watcher).await,
                         failure => tracing::debug!(?failure, "TLS handshake failed"),
                     },
@@ -85,7 +93,10 @@ async fn converse<H, F>(
     H: Fn(Request<Incoming>) -> F + Send + 'static,
     F: Future<Output = Response> + Send + 'static,
 {
+    let greeted = Arc::new(Notify::new());
+    let greeting = Arc::clone(&greeted);
     let service = service_fn(move |request| {
+        greeting.notify_one();
         let response = handler(request);
         async { Ok::<_, Infallible>(response.await) }
     });
@@ -93,8 +104,10 @@ async fn converse<H, F>(
     let connection = server
         .timer(TokioTimer::new())
         .header_read_timeout(IDLE)
+        .max_buf_size(MAX_HEAD_BYTES)
         .serve_connection(TokioIo::new(stream), service);
-    if let Err(error) = watcher.watch(connection).await {
-        tracing::debug!(%error, "connection ended");
+    tokio::select! {
+        result = watcher.watch(connection) => tracing::trace!(?result, "connection ended"),
+        Err(_) = timeout(GREETING, greeted.notified()) => tracing::debug!("no request came"),
     }
 }

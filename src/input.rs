@@ -23,6 +23,17 @@ pub fn documents(bytes: &[u8]) -> Vec<Result<Value, String>> {
     parsed.filter(|document| !matches!(document, Ok(Value::Null))).collect()
 }
 
+/// The one mapping that a file holds. A file with nothing in it holds an empty one.
+pub fn mapping(bytes: &[u8]) -> Result<Value, String> {
+    let mut all: Vec<Value> = documents(bytes).into_iter().collect::<Result<_, _>>()?;
+    match all.as_mut_slice() {
+        [] => Ok(Value::Object(Default::default())),
+        [only] if only.is_object() => Ok(only.take()),
+        [_] => Err("expected a mapping".to_owned()),
+        many => Err(format!("expected one document, found {}", many.len())),
+    }
+}
+
 fn text(bytes: &[u8]) -> Result<String, String> {
     if bytes.len() > MAX_BYTES {
         return Err(format!("larger than the limit of {} MiB", MAX_BYTES >> 20));

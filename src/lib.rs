@@ -8,6 +8,7 @@
 //! state, metrics, cluster, http
 //! ----------------------------------------------------------------
 //! report                     what status and plan say
+//! submission                 the RayJob that submit makes
 //! quota, review, handback    what fits; what the webhook makes of an edit; what detach undoes
 //! lifecycle                  a claim and the time -> the next step
 //! podsets, world             Ray spec -> PodSets; observed objects -> claims
@@ -31,6 +32,7 @@ mod review;
 #[cfg(test)]
 mod simulation;
 mod state;
+mod submission;
 mod webhook;
 mod world;
 

@@ -9,6 +9,9 @@ redisCleanup:
 # How long after its grace period a terminating pod still holds quota.
 stuckPodTimeout: 10m
 
+# How long a deleted cluster that waits for its jobs is kept while its dashboard does not answer.
+drainSilenceTimeout: 1h
+
 # Keep these three equal to the settings of the same names in Kueue's configuration.
 manageJobsWithoutQueueName: false
 managedJobsNamespaceSelector:

@@ -3,10 +3,11 @@ kind: Deployment
 metadata:
   name: rayquota
 spec:
-  # Two controllers must not run at once.
-  replicas: 1
+  # Both serve the webhook; the one that holds the Lease reconciles.
+  replicas: 2
   strategy:
-    type: Recreate
+    rollingUpdate:
+      maxUnavailable: 0
   selector:
     matchLabels:
       app.kubernetes.io/name: rayquota
@@ -16,6 +17,13 @@ spec:
         app.kubernetes.io/name: rayquota
     spec:
       serviceAccountName: rayquota
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: rayquota
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -29,6 +37,7 @@ spec:
             - --config=/etc/rayquota/config.yaml
             - --namespace=rayquota-system
             - --log-format=json
+            - --shutdown-delay=5s
           ports:
             - name: webhook
               containerPort: 9443

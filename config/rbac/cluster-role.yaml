@@ -3,12 +3,13 @@ kind: ClusterRole
 metadata:
   name: rayquota
 rules:
-  # Delete: the cluster of a RayJob that is deleted, or evicted after it has ended.
+  # Delete: the cluster of a RayJob that is deleted, or evicted after it has ended; a cluster that
+  # has drained; what the policy of a stopped job names.
   - apiGroups: [ray.io]
-    resources: [rayclusters]
+    resources: [rayclusters, rayjobs]
     verbs: [get, list, watch, patch, delete]
   - apiGroups: [ray.io]
-    resources: [rayjobs, rayservices]
+    resources: [rayservices]
     verbs: [get, list, watch, patch]
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]

@@ -1,4 +1,5 @@
 # Rendered from config/manager by hack/render.sh.
+replicas: 2
 image: rayquota:0.1.0
 resources:
   requests:
@@ -18,6 +19,9 @@ config:
 
   # How long after its grace period a terminating pod still holds quota.
   stuckPodTimeout: 10m
+
+  # How long a deleted cluster that waits for its jobs is kept while its dashboard does not answer.
+  drainSilenceTimeout: 1h
 
   # Keep these three equal to the settings of the same names in Kueue's configuration.
   manageJobsWithoutQueueName: false

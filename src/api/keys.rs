@@ -17,6 +17,12 @@ pub const PAUSED: &str = "rayquota.dev/paused";
 pub const CREATED_SUSPENDED: &str = "rayquota.dev/created-suspended";
 /// Annotation on suspended RayJobs: the user's deletion policy.
 pub const PARKED_POLICY: &str = "rayquota.dev/parked-policy";
+/// Label on RayJobs that `rayquota submit` made.
+pub const SUBMITTED: &str = "rayquota.dev/submitted";
+/// Annotation on RayClusters: when a deletion was asked for that the webhook put off.
+pub const DELETION_REQUESTED: &str = "rayquota.dev/deletion-requested";
+/// Annotation on draining RayClusters: what they wait for.
+pub const AWAITED: &str = "rayquota.dev/awaited";
 /// Finalizer on Workloads.
 pub const PODS_FINALIZER: &str = "rayquota.dev/pods-remain";
 /// Finalizer on fault-tolerant RayJobs.
@@ -57,6 +63,7 @@ pub const RAY_NODE_TYPE: &str = "ray.io/node-type";
 pub const RAY_GROUP: &str = "ray.io/group";
 pub const RAY_ORIGIN_NAME: &str = "ray.io/originated-from-cr-name";
 pub const RAY_FAULT_TOLERANT: &str = "ray.io/ft-enabled";
+pub const DRAIN_FINALIZER: &str = "ray.io/wait-for-job-completion";
 pub const RAY_CLEANUP_FINALIZER: &str = "ray.io/gcs-ft-redis-cleanup-finalizer";
 
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";

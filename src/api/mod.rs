@@ -3,6 +3,8 @@
 //! These types are projections. Writing one back whole would lose a user's fields, so changes go
 //! out as the difference between two projections ([`Write::edit`]).
 
+mod deletion;
+mod drain;
 pub mod keys;
 mod meta;
 mod object;
@@ -16,6 +18,8 @@ mod template;
 mod workload;
 mod write;
 
+pub use deletion::{DeletionPolicy, DeletionRule};
+pub use drain::Awaited;
 pub use meta::{Meta, StringMap, short_hash};
 pub use object::{Kind, Object, decode, drop_nulls};
 pub use placement::{Placement, Started};

@@ -1,6 +1,7 @@
 //! RayCluster, RayJob and RayService as one type. What differs between them is all here.
 
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -74,7 +75,7 @@ pub struct WorkerGroup {
     #[serde(skip_serializing)]
     num_of_hosts: Option<i32>,
     #[serde(default, skip_serializing)]
-    suspend: bool,
+    pub suspend: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -143,6 +144,7 @@ pub struct Status {
     pub conditions: Vec<Condition>,
     pub desired_worker_replicas: i64,
     pub job_deployment_status: JobState,
+    pub job_status: String,
     pub ray_cluster_name: String,
     pub message: String,
     pub end_time: Option<Timestamp>,
@@ -158,14 +160,17 @@ pub struct ServingCluster {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 pub enum JobState {
+    /// KubeRay has not looked at it yet, or is about to start it again.
+    #[default]
+    #[serde(rename = "")]
+    New,
     Initializing,
     Waiting,
     Running,
     Complete,
     Failed,
     ValidationFailed,
-    /// New, suspending, suspended or retrying.
-    #[default]
+    /// Suspending, suspended or retrying.
     #[serde(other)]
     BetweenRuns,
 }
@@ -325,6 +330,22 @@ impl Ray {
 
     pub fn borrows_cluster(&self) -> bool {
         self.job().is_some_and(|job| !job.cluster_selector.is_empty())
+    }
+
+    pub fn selected_cluster(&self) -> Option<&str> {
+        self.job()?.cluster_selector.get(keys::RAY_CLUSTER).map(String::as_str)
+    }
+
+    /// Does not block deletion: a Workload outlives its owner for as long as the pods do.
+    pub fn owner_reference(&self) -> OwnerReference {
+        OwnerReference {
+            api_version: self.kind().api_version().to_owned(),
+            kind: self.kind().name().to_owned(),
+            name: self.meta.name.clone(),
+            uid: self.meta.uid.clone(),
+            controller: Some(true),
+            block_owner_deletion: Some(false),
+        }
     }
 
     /// Whether KubeRay would act on `suspend: true` now.

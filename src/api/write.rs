@@ -1,4 +1,4 @@
-//! Requests to the API server, as data. Each is refused if its object changed since we saw it.
+//! Requests to the API server, as data. Most are refused if their object changed since we saw it.
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -73,6 +73,12 @@ impl Write {
     pub fn merge(verb: Verb, kind: Kind, meta: &Meta, mut body: Value) -> Self {
         body["metadata"]["resourceVersion"] = meta.resource_version.as_str().into();
         Self::guarded(verb, kind, meta, body)
+    }
+
+    /// A merge patch that holds for any version of one object.
+    pub fn unversioned(target: Target, uid: &str, mut body: Value) -> Self {
+        body["metadata"]["uid"] = uid.into();
+        Self { verb: Verb::MergePatch, target, body, basis: None }
     }
 
     /// Sends the status fields that `change` touches.

@@ -7,6 +7,7 @@ mod output;
 mod plan;
 mod run;
 mod status;
+mod submit;
 mod survey;
 
 use std::io::ErrorKind;
@@ -32,6 +33,8 @@ struct Cli {
 enum Command {
     /// Run the controller and its webhook
     Run(run::Options),
+    /// Create a queued RayJob, and follow it to its end
+    Submit(Box<submit::Options>),
     /// Show queues and Ray objects, and why each waits
     Status(status::Options),
     /// Check an installation, and name the fix for each fault
@@ -129,6 +132,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     match command {
         Command::Run(options) => runtime.block_on(run::run(options)),
+        Command::Submit(options) => runtime.block_on(submit::submit(&options)),
         Command::Status(options) => runtime.block_on(status::status(&options)),
         Command::Doctor(options) => runtime.block_on(doctor::doctor(&options)),
         Command::Plan(options) => runtime.block_on(plan::plan(&options)),

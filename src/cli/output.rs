@@ -26,6 +26,33 @@ pub fn complain(level: &str, message: &str) {
     writeln!(io::stderr(), "{level}: {}", printable(message)).ok();
 }
 
+/// Progress goes to standard error, so that standard output holds only results.
+pub fn inform(message: &str) {
+    writeln!(io::stderr(), "{}", printable(message)).ok();
+}
+
+/// A program's own output. A terminal gets its colours and line ends, and no other command.
+pub fn relay(text: &str) -> anyhow::Result<()> {
+    if io::stdout().is_terminal() { say(&tamed(text)) } else { say(text) }
+}
+
+fn tamed(text: &str) -> String {
+    let sets_colour = |rest: &str| {
+        let after = rest
+            .strip_prefix("\x1b[")
+            .map(|code| code.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';'));
+        after.is_some_and(|after| after.starts_with('m'))
+    };
+    let keep = |(index, c): (usize, char)| {
+        if matches!(c, '\n' | '\r' | '\t') || sets_colour(&text[index..]) {
+            c.to_string()
+        } else {
+            printable(&c.to_string())
+        }
+    };
+    text.char_indices().map(keep).collect()
+}
+
 pub fn table(rows: &[Vec<String>]) -> String {
     let mut writer = TabWriter::new(Vec::new()).padding(3);
     let width = rows.iter().map(Vec::len).max().unwrap_or(0);
@@ -80,4 +107,15 @@ pub fn row<const N: usize>(cells: [&dyn ToString; N]) -> Vec<String> {
 
 pub fn header(names: &str) -> Vec<String> {
     names.split('|').map(str::to_owned).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_log_keeps_its_colours_and_cannot_command_the_terminal() {
+        assert_eq!(
+            super::tamed("\x1b[1;31mred\t\x1b]0;title\x07\n"),
+            "\x1b[1;31mred\t\\u{1b}]0;title\\u{7}\n"
+        );
+    }
 }

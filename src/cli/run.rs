@@ -1,20 +1,19 @@
 //! `rayquota run`: checks the installation, then wires the parts together.
 
-use std::collections::BTreeSet;
 use std::io::IsTerminal;
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use anyhow::{Context as _, bail};
 use clap::{Args, ValueEnum};
-use futures::channel::mpsc::{UnboundedSender, unbounded};
 use futures::future::{join_all, pending, ready};
 use http::StatusCode;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
@@ -22,14 +21,13 @@ use tracing_subscriber::prelude::*;
 
 use super::{ConfigOptions, Connection};
 use crate::cluster::Cluster;
+use crate::controller::lease::{self, Election};
 use crate::controller::watch::{self, Source};
-use crate::controller::{self, Request, embedded, preflight};
+use crate::controller::{self, Inbox, preflight};
 use crate::http::{Response, respond, serve, text};
-use crate::metrics::Metrics;
 use crate::state::State;
 use crate::webhook::Webhook;
 use crate::webhook::certificates::Certificates;
-use crate::world::{ClaimId, World};
 
 #[derive(Args)]
 pub struct Options {
@@ -52,6 +50,9 @@ pub struct Options {
     /// Where /healthz and /readyz are served
     #[arg(long, default_value = ":8081", value_parser = address, value_name = "[IP]:PORT")]
     health_probe_bind_address: SocketAddr,
+    /// How long the webhook serves on after SIGTERM, while traffic moves to other replicas
+    #[arg(long, default_value = "0s", value_parser = duration, value_name = "TIME")]
+    shutdown_delay: Duration,
     /// How log lines look
     #[arg(long, value_enum, default_value_t = LogFormat::Text)]
     log_format: LogFormat,
@@ -82,44 +83,61 @@ fn address(text: &str) -> Result<SocketAddr, String> {
     full.parse().map_err(|_| "expected an address such as 127.0.0.1:8080 or :8080".to_owned())
 }
 
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    let parsed =
+        text.parse::<jiff::SignedDuration>().ok().and_then(|duration| duration.try_into().ok());
+    parsed.ok_or("expected a duration such as 5s")
+}
+
 pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let config = options.config.load()?;
     start_logging(&options);
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let mut stop = std::pin::pin!(async {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    });
-    let cluster = options.connection.open().await?;
-    let metrics = Metrics::new(&config)?;
-    let state = Arc::new(State {
-        cluster,
-        config,
-        cache: World::default().into(),
-        metrics,
-        is_ready: false.into(),
-    });
-
-    let mut tasks = JoinSet::new();
+    let mut stop = pin!(stop_signal()?);
+    let state = Arc::new(State::new(options.connection.open().await?, config)?);
+    let (inbox, mut tasks) = (Arc::new(Inbox::default()), JoinSet::new());
     let listener = bind(options.webhook_bind_address, "the webhook").await?;
+    let identity = lease::identity(listener.local_addr()?);
     let (webhook, acceptor) = tokio::select! {
-        started = start(&options, &state, &mut tasks) => started?,
+        started = start(&options, &state, &inbox, &mut tasks) => started?,
         () = &mut stop => return Ok(ExitCode::SUCCESS),
     };
-    state.is_ready.store(true, Ordering::Relaxed);
+    let mut election = Election::new(Arc::clone(&state), &options.namespace, identity);
+    election.campaign().await;
+    state.set_ready(true);
     tracing::info!(accounts_for_cleanup = state.config.accounts_for_cleanup(), "ready");
+
+    let until_stopped = async {
+        let admits = options.admission == Admission::Embedded;
+        tokio::select! {
+            () = election.lead(async || controller::run(&state, &inbox, admits).await) => {}
+            () = stop => {}
+        }
+        state.set_ready(false);
+        tokio::join!(election.resign(), tokio::time::sleep(options.shutdown_delay));
+    };
+    let handler = move |request| Arc::clone(&webhook).handle(request);
     tokio::select! {
-        () = serve(listener, Some(acceptor), move |request| Arc::clone(&webhook).handle(request), stop) => Ok(ExitCode::SUCCESS),
+        () = serve(listener, Some(acceptor), handler, until_stopped) => Ok(ExitCode::SUCCESS),
         ended = tasks.join_next() => bail!("a task that should run for ever ended: {ended:?}"),
     }
 }
 
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+/// Starts what every replica runs.
 async fn start(
     options: &Options,
     state: &Arc<State>,
+    inbox: &Arc<Inbox>,
     tasks: &mut JoinSet<()>,
 ) -> anyhow::Result<(Arc<Webhook>, tokio_rustls::TlsAcceptor)> {
     for (address, what, handler) in [
@@ -130,7 +148,9 @@ async fn start(
         let handler = move |request: http::Request<_>| ready(handler(&state, request.uri().path()));
         tasks.spawn(serve(bind(address, what).await?, None, handler, pending()));
     }
-    let (cluster, is_embedded) = (&state.cluster, options.admission == Admission::Embedded);
+
+    let (cluster, is_embedded) =
+        (&state.cluster.patient(), options.admission == Admission::Embedded);
     let own_username = preflight::own_username(cluster).await?;
     check_installation(cluster, &own_username, &options.namespace, is_embedded).await?;
     if let Some(limit) = preflight::pod_set_limit(cluster).await? {
@@ -139,14 +159,8 @@ async fn start(
     let certificates = Certificates::start(cluster.clone(), &options.namespace).await?;
     let acceptor = certificates.acceptor();
     tasks.spawn(certificates.keep_fresh());
-
-    let ((sender, requests), changed) = (unbounded(), Arc::new(Notify::new()));
-    fill_cache(state, is_embedded, &sender, &changed, tasks).await;
-    tasks.spawn(controller::run(Arc::clone(state), requests, sender));
-    if is_embedded {
-        tasks.spawn(embedded::run(Arc::clone(state), changed));
-    }
-    Ok((Arc::new(Webhook { state: Arc::clone(state), own_username }), acceptor))
+    fill_cache(state, is_embedded, inbox, tasks).await;
+    Ok((Arc::new(Webhook::new(Arc::clone(state), own_username)), acceptor))
 }
 
 async fn check_installation(
@@ -176,24 +190,17 @@ async fn check_installation(
 async fn fill_cache(
     state: &Arc<State>,
     is_embedded: bool,
-    requests: &UnboundedSender<Request>,
-    changed: &Arc<Notify>,
+    inbox: &Arc<Inbox>,
     tasks: &mut JoinSet<()>,
 ) {
     let lists = Source::all(is_embedded).into_iter().map(|source| {
-        let ((filled, is_filled), requests, changed) =
-            (oneshot::channel(), requests.clone(), Arc::clone(changed));
-        let on_change = move |claims: BTreeSet<ClaimId>| {
-            changed.notify_one();
-            for message in claims {
-                requests
-                    .unbounded_send(Request { message, run_at: tokio::time::Instant::now() })
-                    .ok();
-            }
-        };
-        let state = Arc::clone(state);
+        let ((filled, is_filled), state, inbox) =
+            (oneshot::channel(), Arc::clone(state), Arc::clone(inbox));
         tasks.spawn(async move {
-            watch::follow(&state.cluster, &state.cache, source, None, filled, on_change).await
+            watch::follow(&state.cluster, &state.cache, source, None, filled, |touched| {
+                inbox.report(touched)
+            })
+            .await
         });
         is_filled
     });
@@ -207,9 +214,9 @@ async fn bind(address: SocketAddr, what: &str) -> anyhow::Result<TcpListener> {
 }
 
 fn probe(state: &State, path: &str) -> Response {
-    match (path, state.is_ready.load(Ordering::Relaxed)) {
+    match (path, state.is_ready()) {
         ("/healthz", _) | ("/readyz", true) => text(StatusCode::OK, "ok\n"),
-        ("/readyz", false) => text(StatusCode::SERVICE_UNAVAILABLE, "starting\n"),
+        ("/readyz", false) => text(StatusCode::SERVICE_UNAVAILABLE, "starting or stopping\n"),
         _ => text(StatusCode::NOT_FOUND, "try /healthz or /readyz\n"),
     }
 }
@@ -220,9 +227,7 @@ fn scrape(state: &State, path: &str) -> Response {
     }
     let cache = state.cache.read();
     let context = state.context(&cache);
-    // Figures from a cache that is still filling would be wrong, which is worse than missing.
-    match state.metrics.render(state.is_ready.load(Ordering::Relaxed).then_some((&cache, &context)))
-    {
+    match state.metrics.render(state.leads().then_some((&cache, &context))) {
         Ok(page) => respond(StatusCode::OK, prometheus::TEXT_FORMAT, page),
         Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
     }

@@ -24,6 +24,8 @@ pub struct Config {
     pub redis_cleanup: RedisCleanup,
     #[serde(deserialize_with = "positive_duration")]
     pub stuck_pod_timeout: SignedDuration,
+    #[serde(deserialize_with = "positive_duration")]
+    pub drain_silence_timeout: SignedDuration,
     pub kuberay: Operator,
 }
 
@@ -62,6 +64,7 @@ impl Default for Config {
             label_keys_to_copy: Vec::new(),
             redis_cleanup: RedisCleanup::default(),
             stuck_pod_timeout: SignedDuration::from_mins(10),
+            drain_silence_timeout: SignedDuration::from_hours(1),
             kuberay: Operator::default(),
         }
     }
@@ -80,13 +83,7 @@ impl Default for Operator {
 
 impl Config {
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
-        let documents: Result<Vec<Value>, String> = input::documents(bytes).into_iter().collect();
-        match documents?.as_slice() {
-            [] => Ok(Self::default()),
-            [only] if only.is_object() => decode(&only.to_string()),
-            [_] => Err("expected a mapping of settings".to_owned()),
-            many => Err(format!("expected one document, found {}", many.len())),
-        }
+        decode(&input::mapping(bytes)?.to_string())
     }
 
     /// Whether KubeRay runs cleanup Jobs, and we reserve quota for them.

@@ -1,6 +1,5 @@
 //! The loop behind `--admission=embedded`.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -15,10 +14,10 @@ const RETRY: Duration = Duration::from_secs(1);
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
 
 /// Runs a round whenever `changed` says so, once the cache shows the last round's writes.
-pub async fn run(state: Arc<State>, changed: Arc<Notify>) {
-    let mut lag = Lag::default();
+pub async fn run(state: &State, changed: &Notify) {
+    let mut lag = Lag::inherited();
     loop {
-        let pause = round(&state, &mut lag).await.unwrap_or_else(|error| {
+        let pause = round(state, &mut lag).await.unwrap_or_else(|error| {
             tracing::warn!(error, "embedded admission will retry");
             RETRY
         });
@@ -29,9 +28,9 @@ pub async fn run(state: Arc<State>, changed: Arc<Notify>) {
 async fn round(state: &State, lag: &mut Lag) -> Result<Duration, String> {
     let trust = lag.trust(&state.cache.read(), Timestamp::now());
     match trust {
-        Trust::Cache => {}
+        Trust::Cache if !lag.is_inherited() => {}
         Trust::Wait => return Ok(RETRY),
-        Trust::Nothing => {
+        Trust::Cache | Trust::Nothing => {
             // An admission that we missed would be given out twice.
             let workloads = state
                 .cluster
@@ -50,7 +49,7 @@ async fn round(state: &State, lag: &mut Lag) -> Result<Duration, String> {
     };
     let mut failure = None;
     for write in &writes {
-        let reply = state.cluster.write(write).await;
+        let reply = state.write_as_leader(write).await;
         lag.wrote(write, &reply, &state.cache.read(), now);
         if let Reply::Refused(why) | Reply::Unknown(why) = reply {
             failure = Some(format!("cannot write {}: {why}", write.target));

@@ -6,7 +6,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use crate::api::{Target, short_hash};
+use crate::api::{Ray, Target, short_hash};
 use crate::cluster::{Cluster, Error};
 use crate::lifecycle::Note;
 use crate::world::Claim;
@@ -24,6 +24,10 @@ pub struct Audience {
 }
 
 impl Audience {
+    pub fn owner(ray: &Ray) -> Self {
+        Self { target: ray.target(), uid: ray.meta.uid.clone(), episode: String::new() }
+    }
+
     pub fn of(claim: &Claim) -> Option<Self> {
         let (target, uid) = match claim.owner() {
             Some(owner) => (owner.target(), owner.meta.uid.clone()),

@@ -6,6 +6,7 @@ use futures::future::try_join_all;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::lease::LEASE;
 use super::watch::Source;
 use crate::api::Kind;
 use crate::cluster::{Cluster, Error};
@@ -13,6 +14,7 @@ use crate::webhook::certificates::{SECRET, WEBHOOK_CONFIGURATION};
 
 const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const WORKLOAD_CRD: &str = "workloads.kueue.x-k8s.io";
+const LEASE_GROUP: &str = "coordination.k8s.io";
 const ADMISSION_GROUP: &str = "admissionregistration.k8s.io";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,7 +45,7 @@ pub fn permissions(embedded: bool) -> BTreeSet<Permission> {
         .collect();
     rules.extend([
         of_kind(Kind::RayCluster, &["get", "patch", "delete"]),
-        of_kind(Kind::RayJob, &["get", "patch"]),
+        of_kind(Kind::RayJob, &["get", "patch", "delete"]),
         of_kind(Kind::RayService, &["get", "patch"]),
         of_kind(Kind::Workload, &["create", "patch", "delete"]),
         of_kind(Kind::Pod, &["patch", "delete"]),
@@ -60,6 +62,8 @@ pub fn permissions(embedded: bool) -> BTreeSet<Permission> {
             WEBHOOK_CONFIGURATION,
         ),
         ("", "secrets", &["get", "patch"], SECRET),
+        (LEASE_GROUP, "leases", &["create"], ""),
+        (LEASE_GROUP, "leases", &["get", "update"], LEASE),
     ]);
     if embedded {
         rules.push((kueue, "clusterqueues/status", &["patch"], ""));
@@ -83,7 +87,7 @@ pub async fn missing_permissions(
             permission.resource.split_once('/').unwrap_or((permission.resource, ""));
         let mut spec = user.cloned().unwrap_or_else(|| json!({}));
         spec["resourceAttributes"] = json!({
-            "namespace": if resource == "secrets" { namespace } else { "" },
+            "namespace": if matches!(resource, "secrets" | "leases") { namespace } else { "" },
             "group": permission.group,
             "resource": resource,
             "subresource": subresource,

@@ -31,8 +31,15 @@ pub struct Memo {
 }
 
 impl Memo {
+    pub fn inherited() -> Self {
+        Self { lag: Lag::inherited(), ..Self::default() }
+    }
+
     pub fn is_blank(&self) -> bool {
-        self.lag.is_clear() && self.failures == 0 && self.told.is_empty()
+        self.lag.is_clear()
+            && !self.lag.is_inherited()
+            && self.failures == 0
+            && self.told.is_empty()
     }
 }
 
@@ -110,14 +117,15 @@ impl Reconciler {
         Ok(fresh)
     }
 
-    async fn take(
+    pub async fn take(
         &self,
         step: &Step,
         audience: Option<&Audience>,
         lag: &mut Lag,
     ) -> Result<(), String> {
-        let State { cluster, cache, metrics, .. } = &*self.state;
-        let replies = join_all(step.writes.iter().map(|write| cluster.write(write))).await;
+        let State { cache, metrics, .. } = &*self.state;
+        let replies =
+            join_all(step.writes.iter().map(|write| self.state.write_as_leader(write))).await;
         let mut failure = None;
         for (write, reply) in step.writes.iter().zip(&replies) {
             lag.wrote(write, reply, &cache.read(), Timestamp::now());

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeSet, HashSet};
 use std::pin::pin;
 
-use futures::StreamExt;
+use futures::{Stream, StreamExt};
 use jiff::Timestamp;
 use kube::api::{Api, ObjectMeta};
 use kube::core::DynamicResourceScope;
@@ -18,6 +18,8 @@ use tokio::sync::oneshot;
 use crate::api::{Kind, Object, keys};
 use crate::cluster::Cluster;
 use crate::world::{ClaimId, World};
+
+const PAGE: u32 = 200;
 
 /// One watch. Pods take two, because no label is common to cluster and submitter pods.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,22 +71,27 @@ pub async fn follow(
     filled: oneshot::Sender<()>,
     changed: impl Fn(BTreeSet<ClaimId>),
 ) {
-    let api: Api<Undecoded> = match namespace {
-        Some(namespace) => Api::namespaced_with(cluster.client.clone(), namespace, &source.kind),
-        None => Api::all_with(cluster.client.clone(), &source.kind),
-    };
-    let config = watcher::Config::default().labels(source.selector).page_size(200);
-    let mut events = pin!(watcher::watcher(api, config).default_backoff());
-    let (mut filled, mut listed) = (Some(filled), Vec::new());
+    let config = watcher::Config::default().labels(source.selector).page_size(PAGE);
+    let mut events = pin!(changes(cluster, source.kind, namespace, config));
+    let (mut filled, mut listing) = (Some(filled), Listing::default());
     while let Some(event) = events.next().await {
         let decode = |raw: Undecoded| raw.decode(source.kind);
         match event {
             Err(error) => tracing::warn!(%error, "cannot watch {}", source.kind.plural()),
-            Ok(Event::Init) => listed.clear(),
-            Ok(Event::InitApply(raw)) => listed.extend(decode(raw)),
+            Ok(Event::Init) => listing = Listing::default(),
+            Ok(Event::InitApply(raw)) => {
+                let (uid, version) = (
+                    raw.metadata.uid.clone().unwrap_or_default(),
+                    raw.metadata.resource_version.as_deref(),
+                );
+                if cache.read().version_of(&uid).is_none_or(|cached| Some(cached) != version) {
+                    listing.changed.extend(decode(raw));
+                }
+                listing.uids.insert(uid);
+            }
             Ok(Event::InitDone) => {
                 // All at once: a list in part could show a replaced slice without its successor.
-                changed(replace(&mut cache.write(), source, std::mem::take(&mut listed)));
+                changed(replace(&mut cache.write(), source, std::mem::take(&mut listing)));
                 filled.take().map(|filled| filled.send(()));
             }
             Ok(Event::Apply(raw)) => {
@@ -106,12 +113,33 @@ pub async fn follow(
     }
 }
 
-fn replace(cache: &mut World, source: Source, listed: Vec<Object>) -> BTreeSet<ClaimId> {
-    let uids: HashSet<&str> = listed.iter().map(|object| object.meta().uid.as_str()).collect();
-    let is_gone =
-        |object: &&Object| source.delivers(object) && !uids.contains(object.meta().uid.as_str());
+/// Lists, watches, and lists again when the watch has expired. Errors are retried after a pause.
+pub fn changes(
+    cluster: &Cluster,
+    kind: Kind,
+    namespace: Option<&str>,
+    config: watcher::Config,
+) -> impl Stream<Item = watcher::Result<Event<Undecoded>>> + use<> {
+    let api = match namespace {
+        Some(namespace) => Api::namespaced_with(cluster.client.clone(), namespace, &kind),
+        None => Api::all_with(cluster.client.clone(), &kind),
+    };
+    watcher::watcher(api, config).default_backoff()
+}
+
+/// A list in progress. It holds only what differs from the cache, so a relist costs little memory.
+#[derive(Default)]
+struct Listing {
+    uids: HashSet<String>,
+    changed: Vec<Object>,
+}
+
+fn replace(cache: &mut World, source: Source, listing: Listing) -> BTreeSet<ClaimId> {
+    let Listing { uids, changed: listed } = listing;
+    let is_gone = |object: &&Object| source.delivers(object) && !uids.contains(&object.meta().uid);
     let gone: Vec<String> =
         cache.objects().filter(is_gone).map(|object| object.meta().uid.clone()).collect();
+    // Settings are cached without a version, so every one of them is among `listed`.
     let names: BTreeSet<_> = listed.iter().map(Object::target).collect();
     let unset: Vec<_> = cache
         .catalog
@@ -128,13 +156,13 @@ fn replace(cache: &mut World, source: Source, listed: Vec<Object>) -> BTreeSet<C
 
 /// An object as it came. Were the watcher to decode it, one bad object would stall all the others.
 #[derive(Clone, Debug)]
-struct Undecoded {
+pub struct Undecoded {
     metadata: ObjectMeta,
     json: Box<RawValue>,
 }
 
 impl Undecoded {
-    fn decode(self, kind: Kind) -> Option<Object> {
+    pub fn decode(self, kind: Kind) -> Option<Object> {
         let skip = |error| {
             tracing::warn!(uid = self.metadata.uid, error, "skipping an unreadable {}", kind.name())
         };

@@ -29,8 +29,7 @@ impl Situation<'_> {
                 if meta.is_terminating() { keys::PODS_FINALIZER } else { keys::IN_USE_FINALIZER };
             meta.set_finalizer(unused, false);
             if meta.controller().is_none() {
-                meta.owner_references
-                    .extend(self.applicant().map(|applicant| applicant.owner_reference()));
+                meta.owner_references.extend(self.claim.owner().map(Ray::owner_reference));
             }
             meta.owner_references
                 .iter_mut()

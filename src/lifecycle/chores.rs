@@ -6,7 +6,7 @@ use serde_json::json;
 use super::step::edit_pod;
 use super::teardown::{discard, remove_finalizer};
 use super::{Note, Situation, Step, switch};
-use crate::api::{Kind, Pod, Ray, Role, Target, Verb, Workload, Write, keys};
+use crate::api::{Kind, Pod, Ray, Role, Target, Workload, Write, keys};
 
 /// Time for a submitter to end by itself after its job has.
 const SUBMITTER_GRACE: SignedDuration = SignedDuration::from_secs(30);
@@ -118,16 +118,10 @@ impl Situation<'_> {
         }
         let owner = pod.meta.controller_of_kind(Kind::Job)?;
         let target = Target::new(Kind::Job, &pod.meta.namespace, &owner.name);
-        let body = json!({"metadata": {"uid": owner.uid}, "spec": {"suspend": true}});
+        let write = Write::unversioned(target, &owner.uid, json!({"spec": {"suspend": true}}));
         let note =
             Note::normal("SubmitterStopped", "Suspended the submitter Job, which outlived the job");
-        Some(
-            Step::new(
-                "stop-submitter",
-                Write { verb: Verb::MergePatch, target, body, basis: None },
-            )
-            .noting(note),
-        )
+        Some(Step::new("stop-submitter", write).noting(note))
     }
 }
 

@@ -141,7 +141,9 @@ impl<'a> Situation<'a> {
             } else {
                 // A suspended cluster may stay so for ever, but a job's is deleted in the end.
                 cluster.uses_redis()
-                    && (cluster.is_on() || (self.belongs_to_job(cluster) && !job_keeps_cluster))
+                    && (cluster.is_on()
+                        || cluster.is_deletion_deferred()
+                        || (self.belongs_to_job(cluster) && !job_keeps_cluster))
             }
         };
         let next_cluster_will =

@@ -1,6 +1,5 @@
 //! The Workloads that we would create.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::json;
 
 use super::Context;
@@ -29,18 +28,6 @@ impl Applicant<'_> {
         format!("{}-{hash}", stem.trim_end_matches('.'))
     }
 
-    /// Does not block deletion: the Workload outlives its owner for as long as the pods do.
-    pub fn owner_reference(&self) -> OwnerReference {
-        OwnerReference {
-            api_version: self.owner.kind().api_version().to_owned(),
-            kind: self.owner.kind().name().to_owned(),
-            name: self.owner.meta.name.clone(),
-            uid: self.owner.meta.uid.clone(),
-            controller: Some(true),
-            block_owner_deletion: Some(false),
-        }
-    }
-
     /// Without a priority, which takes a cluster to look up.
     pub fn draft(&self, pod_sets: Vec<PodSet>, context: &Context) -> Workload {
         let owner = &self.owner.meta;
@@ -56,7 +43,7 @@ impl Applicant<'_> {
             .extend(owner.annotations.clone().into_iter().filter(|(key, _)| is_passed_on(key)));
         meta.set_flag(keys::ELASTIC, self.subject.is_elastic());
         if !owner.uid.is_empty() {
-            meta.owner_references.push(self.owner_reference());
+            meta.owner_references.push(self.owner.owner_reference());
             mark_as_ours(&mut meta, &self.subject.meta.uid);
         }
         meta.annotate(keys::SUBJECT, self.subject.to_string());

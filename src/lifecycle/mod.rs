@@ -8,12 +8,14 @@ mod chores;
 mod context;
 mod demand;
 pub mod draft;
+pub mod drain;
 mod growing;
 pub mod placing;
 mod queueing;
 mod running;
 mod starting;
 mod step;
+mod stopped_job;
 mod stopping;
 pub mod switch;
 mod teardown;
@@ -61,8 +63,12 @@ type Outcome = Result<Option<Step>, Note>;
 
 pub fn decide(claim: &Claim, context: &Context) -> Decision {
     let situation = Situation::new(claim, context);
+    // Objects opt in to these two by themselves, with or without a queue.
+    let deletion = situation.cut_drain_short().or_else(|| situation.clean_up_stopped_job());
     if !situation.is_managed() {
-        return Decision { phase: Phase::Idle, step: None, notices: Vec::new(), wake_at: None };
+        let (notices, wake_at) =
+            (Vec::from_iter(situation.drain_notice()), situation.wake_at.get());
+        return Decision { phase: Phase::Idle, step: deletion, notices, wake_at };
     }
     let phase = situation.phase();
     let outcome = match phase {
@@ -80,9 +86,10 @@ pub fn decide(claim: &Claim, context: &Context) -> Decision {
     let step = situation
         .adopt()
         .or_else(|| situation.free_cleanup_pods())
+        .or(deletion)
         .or(step)
         .or_else(|| situation.chore());
-    let standing = obstacle.or_else(|| situation.notice(phase));
+    let standing = situation.drain_notice().or(obstacle).or_else(|| situation.notice(phase));
     let notices = standing.into_iter().chain(situation.stuck_notice()).collect();
     Decision { phase, step, notices, wake_at: situation.wake_at.get() }
 }
@@ -96,14 +103,22 @@ pub enum Look {
 }
 
 pub fn look(cache: &World, id: &ClaimId, lag: &mut Lag, context: &Context) -> Look {
+    let claim = cache.claim(id);
     match lag.trust(cache, context.now) {
         Trust::Wait => Look::Wait,
         Trust::Nothing => Look::NeedsFreshView,
-        Trust::Cache => match decide(&cache.claim(id), context) {
-            Decision { step: Some(Step { needs_fresh_view: true, .. }), .. } => {
+        Trust::Cache => match decide(&claim, context) {
+            Decision { step: Some(step), .. } if step.needs_fresh_view || lag.is_inherited() => {
                 Look::NeedsFreshView
             }
-            decision => Look::Decided(decision),
+            decision => {
+                if claim.subject.is_none() && claim.workloads.is_empty() && decision.step.is_none()
+                {
+                    // There is nothing left to remember it for.
+                    *lag = Lag::default();
+                }
+                Look::Decided(decision)
+            }
         },
     }
 }

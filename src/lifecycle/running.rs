@@ -25,7 +25,8 @@ impl Situation<'_> {
 
     /// The job's cluster, if it waits to be started. Every such cluster is born suspended.
     pub(super) fn waiting_child(&self) -> Option<&Ray> {
-        let in_a_run = self.claim.job()?.status.job_deployment_status != JobState::BetweenRuns;
+        let state = self.claim.job()?.status.job_deployment_status;
+        let in_a_run = !matches!(state, JobState::New | JobState::BetweenRuns);
         let child = self.current_child().filter(|child| child.is_suspended() && !child.is_paused());
         child.filter(|_| in_a_run && self.job_goes_on())
     }

@@ -3,16 +3,16 @@
 mod quota;
 
 use prometheus::{
-    HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder,
+    HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Opts, Registry, TextEncoder,
     core::Collector, exponential_buckets,
 };
 
-use crate::config::{Config, Gate};
 use crate::lifecycle::Context;
 use crate::world::World;
 
 pub struct Metrics {
     registry: Registry,
+    leader: IntGauge,
     pub admission_wait: HistogramVec,
     pub reconciles: IntCounterVec,
     pub reconcile_duration: HistogramVec,
@@ -22,7 +22,7 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn new(config: &Config) -> prometheus::Result<Self> {
+    pub fn new() -> prometheus::Result<Self> {
         let registry = Registry::new();
         let counter =
             |name, help, labels| register(&registry, IntCounterVec::new(opts(name, help), labels)?);
@@ -31,17 +31,11 @@ impl Metrics {
                 .buckets(exponential_buckets(smallest, 4.0, 10)?);
             register(&registry, HistogramVec::new(opts, labels)?)
         };
-        let gates = IntGaugeVec::new(
-            opts("feature_enabled", "Whether a feature gate is on"),
-            &["name", "stage"],
-        )?;
-        for gate in Gate::ALL {
-            gates
-                .with_label_values(&[gate.name(), gate.stage()])
-                .set(config.feature_gates.is_on(gate).into());
-        }
-        register(&registry, gates)?;
         Ok(Self {
+            leader: register(
+                &registry,
+                IntGauge::with_opts(opts("leader", "Whether this replica holds the Lease"))?,
+            )?,
             admission_wait: histogram(
                 "admission_wait_seconds",
                 "Time from joining a queue to starting",
@@ -76,7 +70,9 @@ impl Metrics {
     }
 
     /// Quota figures are worked out for each scrape, so they cannot drift from the objects.
+    /// Only the leader has a `world` to give, or sums over replicas would count all twice.
     pub fn render(&self, world: Option<(&World, &Context)>) -> prometheus::Result<String> {
+        self.leader.set(world.is_some().into());
         let mut families = self.registry.gather();
         if let Some((world, context)) = world {
             families.extend(quota::registry(world, context)?.gather());

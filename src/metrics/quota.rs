@@ -3,7 +3,8 @@ use std::collections::BTreeMap;
 use prometheus::{GaugeVec, Registry};
 
 use super::{opts, register};
-use crate::api::Resources;
+use crate::api::{Awaited, Resources};
+use crate::config::Gate;
 use crate::lifecycle::{Context, Situation};
 use crate::quota::usage::usage;
 use crate::world::World;
@@ -53,6 +54,27 @@ pub fn registry(world: &World, context: &Context) -> prometheus::Result<Registry
         "Age of the oldest pending Workload",
         &["cluster_queue", "namespace"],
     )?;
+    let gates = gauges("feature_enabled", "Whether a feature gate is on", &["name", "stage"])?;
+    for gate in Gate::ALL {
+        let is_on = context.config.feature_gates.is_on(gate);
+        gates.with_label_values(&[gate.name(), gate.stage()]).set(is_on.into());
+    }
+    let draining = gauges(
+        "draining_clusters",
+        "Deleted clusters that wait for their jobs",
+        &["namespace", "awaiting"],
+    )?;
+    let awaited_jobs =
+        gauges("drain_awaited_jobs", "Ray jobs that deleted clusters wait for", &["namespace"])?;
+    for cluster in world.draining_clusters() {
+        let namespace = cluster.meta.namespace.as_str();
+        let (awaiting, jobs) = match cluster.awaited() {
+            Some(Awaited::Jobs { count, .. }) => ("jobs", count),
+            _ => ("dashboard", 0),
+        };
+        draining.with_label_values(&[namespace, awaiting]).inc();
+        awaited_jobs.with_label_values(&[namespace]).add(jobs as f64);
+    }
     let [mut reserved, mut pending, mut used, mut uncovered]: [Sums; 4] = Default::default();
 
     for id in world.claims() {

@@ -199,6 +199,9 @@ fn state(
     let has_ended = owner.is_some_and(Ray::has_ended);
     let eviction = claim.workloads.iter().find_map(|workload| workload.eviction());
     match decision.phase {
+        _ if claim.subject.is_some_and(Ray::is_draining) => {
+            ("Draining", "It will be deleted when its Ray jobs end".to_owned())
+        }
         Phase::Idle if is_deleted => ("Deleted", "It holds no quota".to_owned()),
         Phase::Idle if owner.is_some_and(|owner| !context.manages(owner)) => {
             ("Unmanaged", "It has no queue label, or its namespace is not managed".to_owned())

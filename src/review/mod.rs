@@ -3,6 +3,7 @@
 //! It never starts anything. It holds new objects, keeps running ones as we placed them, and meets
 //! growth in the very write that asks for it, because KubeRay acts before any controller could.
 
+mod drain;
 mod job;
 mod manifest;
 mod running;
@@ -11,6 +12,7 @@ mod tests;
 
 use std::mem::discriminant;
 
+pub use drain::{Deletion, newly_selected, review_deletion};
 pub use job::review_job;
 pub use manifest::Manifest;
 
@@ -27,6 +29,8 @@ pub struct Request<'a> {
     pub manifest: Option<Manifest>,
     /// The RayJob or RayService that owns the object.
     pub parent: Option<&'a Ray>,
+    /// The cluster that the write makes a RayJob borrow.
+    pub selected: Option<&'a Ray>,
     pub has_default_queue: bool,
 }
 
@@ -38,6 +42,7 @@ pub struct Accepted {
 
 /// An error is a refusal, with the cause and the fix.
 pub fn review(request: &Request, context: &Context) -> Result<Accepted, String> {
+    drain::refuse_new_borrower(request)?;
     let is_managed = |ray: &Ray| {
         context.manages(ray) || request.parent.is_some_and(|parent| context.manages(parent))
     };
@@ -56,7 +61,10 @@ pub fn review(request: &Request, context: &Context) -> Result<Accepted, String> 
             Some(old) => review.update(old)?,
         }
     }
-    Ok(Accepted { object: review.object, warnings: review.warnings })
+    let mut accepted = Accepted { object: review.object, warnings: review.warnings };
+    drain::keep_request(request, &mut accepted);
+    drain::warn_of_misplaced_finalizer(request, &mut accepted);
+    Ok(accepted)
 }
 
 /// The new object without anything of ours, which a copy or an earlier read may carry.

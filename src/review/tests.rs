@@ -19,6 +19,7 @@ fn stored(old: Option<&Value>, new: &Value) -> Result<(Value, String), String> {
         new: &new_ray,
         manifest,
         parent: None,
+        selected: None,
         has_default_queue: false,
     };
     let accepted = review(

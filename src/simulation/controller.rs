@@ -34,6 +34,14 @@ impl Controller {
         controller
     }
 
+    /// Another replica takes the Lease. Its cache lags as far as this one's does.
+    pub fn hand_over(&mut self) {
+        self.due = self.cache.claims();
+        self.lags = self.due.iter().map(|id| (id.clone(), Lag::inherited())).collect();
+        self.timers.clear();
+        self.in_flight.clear();
+    }
+
     /// Each watch delivers all that it has, or with `random` any part of it.
     pub fn receive(&mut self, server: &Server, mut random: Option<&mut Rng>) {
         for (kind, log) in &server.log {

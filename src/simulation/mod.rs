@@ -1,7 +1,8 @@
 //! Seeded histories that drive the real lifecycle, cache, webhook logic and embedded admitter.
 //!
 //! Users, KubeRay, Kubernetes and rayquota take turns at random. Watches lag, writes fail, replies
-//! are lost and the controller crashes. `SEED=7 cargo test simulation -- --nocapture` replays one
+//! are lost, the controller crashes, and another replica takes over.
+//! `SEED=7 cargo test simulation -- --nocapture` replays one
 //! history and prints its writes; `HISTORIES=100000` runs more of them.
 
 mod controller;
@@ -70,7 +71,8 @@ impl Simulation {
             32..62 => controller.work(server, Some(random)),
             62..68 => admit(server),
             68..71 => admit_late(server, overdue),
-            71..99 => {
+            71 => controller.hand_over(),
+            72..99 => {
                 let share = random.f32();
                 act(server, &controller.cache, || random.f32() < share);
             }

@@ -185,6 +185,7 @@ impl Server {
             new: &new,
             manifest: old_text.and_then(|old| Manifest::detect(&old, &new_text, "")),
             parent: new.meta.controller().and_then(|(_, owner)| self.truth.ray(&owner.uid)),
+            selected: None,
             has_default_queue: false,
         };
         json_patch::patch(

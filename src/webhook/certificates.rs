@@ -47,11 +47,14 @@ impl Certificates {
     pub async fn start(cluster: Cluster, namespace: &str) -> anyhow::Result<Self> {
         let certificates =
             Self { cluster, namespace: namespace.to_owned(), served: Arc::default() };
-        // The first attempt can lose a race with whatever is still installing us.
-        if certificates.refresh().await.is_err() {
+        // An attempt can lose a race with another replica, or with whatever is still installing us.
+        for _ in 0..3 {
+            if certificates.refresh().await.is_ok() {
+                return Ok(certificates);
+            }
             tokio::time::sleep(Duration::from_secs(1)).await;
-            certificates.refresh().await.context("cannot set up the webhook's certificate")?;
         }
+        certificates.refresh().await.context("cannot set up the webhook's certificate")?;
         Ok(certificates)
     }
 

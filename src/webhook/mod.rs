@@ -1,90 +1,69 @@
-//! The admission webhook's HTTP side. What it decides is in [`crate::review`].
+//! The admission webhook: it gathers what [`crate::review`] needs, and sends its verdict.
 
 pub mod certificates;
+mod intake;
+mod protocol;
 mod rotation;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
+use http::header::{CONNECTION, HeaderValue};
 use http::{Request, StatusCode};
-use http_body_util::{BodyExt, Limited};
-use hyper::body::Incoming;
-use json_patch::Patch;
-use serde::Deserialize;
-use serde_json::value::RawValue;
-use serde_json::{Value, json};
+use hyper::body::{Body, Bytes};
 
 use crate::api::{BatchJob, Kind, Meta, Object, Ray, Target, decode, difference, keys};
 use crate::cluster::FIELD_MANAGER;
 use crate::http::{Response, respond, text};
-use crate::review::{self, Manifest};
+use crate::review::{self, Deletion, Manifest};
 use crate::state::State;
-use crate::world::{ClaimId, Read, World};
-
-/// Twice the largest request that the API server takes, and some: it sends the old object too.
-const MAX_BODY_BYTES: usize = 7 << 20;
-const BODY_DEADLINE: Duration = Duration::from_secs(10);
+use crate::world::{ClaimId, Read, Reply, World};
+use intake::{Intake, Refusal};
+use protocol::{Admission, Verdict};
 
 pub struct Webhook {
-    pub state: Arc<State>,
+    state: Arc<State>,
     /// Who the controller is to the API server.
-    pub own_username: String,
+    own_username: String,
+    intake: Intake,
 }
-
-/// Unlike kube's type, this leaves the objects as text until their kind is known.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Admission<'a> {
-    uid: String,
-    kind: GroupVersionKind,
-    #[serde(default)]
-    namespace: String,
-    #[serde(default)]
-    user_info: Value,
-    #[serde(default)]
-    options: Value,
-    #[serde(borrow)]
-    object: &'a RawValue,
-    #[serde(borrow)]
-    old_object: Option<&'a RawValue>,
-}
-
-#[derive(Deserialize)]
-struct GroupVersionKind {
-    group: String,
-    version: String,
-    kind: String,
-}
-
-/// The patch and warnings of an accepted write, or why it is refused.
-type Verdict = Result<(Patch, Vec<String>), String>;
 
 impl Webhook {
-    pub async fn handle(self: Arc<Self>, request: Request<Incoming>) -> Response {
-        #[derive(Deserialize)]
-        struct Envelope<'a> {
-            #[serde(borrow)]
-            request: Admission<'a>,
+    pub fn new(state: Arc<State>, own_username: String) -> Self {
+        Self { state, own_username, intake: Intake::default() }
+    }
+
+    pub async fn handle(
+        self: Arc<Self>,
+        request: Request<impl Body<Data = Bytes> + Unpin>,
+    ) -> Response {
+        let mut response = match self.answer(request.into_body()).await {
+            Ok(review) => respond(StatusCode::OK, "application/json", review),
+            Err((status, why)) => text(status, why),
+        };
+        // We are stopping, and the API server would use this connection until it broke.
+        if !self.state.is_ready() {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
-        let body = Limited::new(request.into_body(), MAX_BODY_BYTES).collect();
-        let body = match tokio::time::timeout(BODY_DEADLINE, body).await {
-            Ok(Ok(body)) => body.to_bytes(),
-            Ok(Err(error)) => return text(StatusCode::PAYLOAD_TOO_LARGE, error.to_string()),
-            Err(_) => return text(StatusCode::REQUEST_TIMEOUT, "the body took too long"),
-        };
+        response
+    }
+
+    async fn answer(&self, body: impl Body<Data = Bytes> + Unpin) -> Result<String, Refusal> {
+        let body = self.intake.receive(body).await?;
         let began = Instant::now();
-        let admission = match serde_json::from_slice::<Envelope>(&body) {
-            Ok(envelope) => envelope.request,
-            Err(error) => {
-                return text(StatusCode::BAD_REQUEST, format!("not an AdmissionReview: {error}"));
+        let admission =
+            Admission::parse(&body.bytes).map_err(|why| (StatusCode::BAD_REQUEST, why))?;
+        let kind = admission.kind();
+        let verdict = match (kind, admission.object, admission.old_object) {
+            (Some(Kind::Job), Some(job), _) => {
+                self.review_job(job.get(), &admission.namespace).await
             }
-        };
-        let GroupVersionKind { group, version, kind } = &admission.kind;
-        let kind = Kind::find(&format!("{group}/{version}"), kind);
-        let verdict = match kind {
-            Some(Kind::Job) => self.review_job(&admission).await,
-            Some(kind) if kind.is_ray() => self.review_ray(kind, &admission).await,
+            (Some(kind), Some(new), _) if kind.is_ray() => {
+                self.review_ray(kind, new.get(), &admission).await
+            }
+            (Some(Kind::RayCluster), None, Some(old)) => {
+                self.review_deletion(old.get(), &admission).await
+            }
             _ => Ok(Default::default()),
         };
         let (metrics, kind) = (&self.state.metrics, kind.map_or("other", Kind::name));
@@ -92,33 +71,39 @@ impl Webhook {
             .webhook_requests
             .with_label_values(&[kind, if verdict.is_ok() { "allowed" } else { "refused" }])
             .inc();
-        let reply = answer(&admission.uid, verdict).to_string();
+        let review = admission.answer(verdict).to_string();
         metrics.webhook_duration.with_label_values(&[kind]).observe(began.elapsed().as_secs_f64());
-        respond(StatusCode::OK, "application/json", reply)
+        Ok(review)
     }
 
-    async fn review_ray(&self, kind: Kind, admission: &Admission<'_>) -> Verdict {
-        let manager = admission.options["fieldManager"].as_str().unwrap_or_default();
-        if admission.user_info["username"] == self.own_username.as_str() && manager == FIELD_MANAGER
-        {
-            return Ok((keep_field_owners(admission), Vec::new()));
+    fn is_ours(&self, admission: &Admission) -> bool {
+        admission.user_info.username == self.own_username
+            && admission.field_manager() == FIELD_MANAGER
+    }
+
+    async fn review_ray(&self, kind: Kind, json: &str, admission: &Admission<'_>) -> Verdict {
+        if self.is_ours(admission) {
+            return Ok((admission.keeping_field_owners(), Vec::new()));
         }
-        let mut new = Ray::decode(kind, admission.object.get())?;
+        let mut new = Ray::decode(kind, json)?;
         let old = admission.old_object.map(|old| Ray::decode(kind, old.get())).transpose()?;
         if new.meta.is_terminating() && old.is_some() {
             return Ok(Default::default());
         }
-        new.meta.namespace.clone_from(&admission.namespace);
-
-        let parent =
-            self.ray_owner(&new.meta, &admission.namespace).await?.filter(|_| new.is_child());
+        let namespace = &admission.namespace;
+        new.meta.namespace.clone_from(namespace);
+        let parent = self.ray_owner(&new.meta, namespace).await?.filter(|_| new.is_child());
+        // Not from the cache: another replica may have recorded its deletion a moment ago.
+        let selected = match review::newly_selected(old.as_ref(), &new) {
+            Some(name) => self.fetch(Target::new(Kind::RayCluster, namespace, name)).await?,
+            None => Vec::new(),
+        };
         let wants_default_queue = old.is_none()
             && !new.is_child()
             && new.meta.label(keys::QUEUE).is_none_or(str::is_empty);
-        let mut needed = vec![Target::new(Kind::Namespace, "", &admission.namespace)];
+        let mut needed = vec![Target::new(Kind::Namespace, "", namespace)];
         needed.extend(
-            wants_default_queue
-                .then(|| Target::new(Kind::LocalQueue, &admission.namespace, "default")),
+            wants_default_queue.then(|| Target::new(Kind::LocalQueue, namespace, "default")),
         );
         let settings = self.settings_with(needed).await?;
         let request = review::Request {
@@ -126,20 +111,43 @@ impl Webhook {
             new: &new,
             manifest: admission
                 .old_object
-                .and_then(|old| Manifest::detect(old.get(), admission.object.get(), manager)),
+                .and_then(|old| Manifest::detect(old.get(), json, admission.field_manager())),
             parent: parent.as_ref(),
-            has_default_queue: settings
-                .catalog
-                .local_queue(&admission.namespace, "default")
-                .is_some(),
+            selected: selected.first().and_then(Object::as_ray),
+            has_default_queue: settings.catalog.local_queue(namespace, "default").is_some(),
         };
         let accepted = review::review(&request, &self.state.context(&settings))?;
         Ok((difference(&new, &accepted.object), accepted.warnings))
     }
 
-    async fn review_job(&self, admission: &Admission<'_>) -> Verdict {
-        let job: BatchJob = decode(admission.object.get())?;
-        let owner = match self.ray_owner(&job.metadata, &admission.namespace).await {
+    async fn review_deletion(&self, json: &str, admission: &Admission<'_>) -> Verdict {
+        let cluster = Ray::decode(Kind::RayCluster, json)?;
+        let deletion = {
+            let cache = self.state.cache.read();
+            review::review_deletion(
+                &cluster,
+                admission.is_in_foreground(),
+                &self.state.context(&cache),
+            )
+        };
+        match deletion {
+            Deletion::Allowed(warnings) => Ok((Default::default(), warnings)),
+            Deletion::Deferred { record: Some(write), message } if !admission.dry_run => {
+                Err(match self.state.cluster.write(&write).await {
+                    Reply::Applied(_) => message,
+                    Reply::Outdated => format!("{cluster} is gone, or was replaced"),
+                    Reply::Refused(why) | Reply::Unknown(why) => format!(
+                        "rayquota cannot record the deletion of {cluster}: {why}; try again"
+                    ),
+                })
+            }
+            Deletion::Deferred { message, .. } => Err(message),
+        }
+    }
+
+    async fn review_job(&self, json: &str, namespace: &str) -> Verdict {
+        let job: BatchJob = decode(json)?;
+        let owner = match self.ray_owner(&job.metadata, namespace).await {
             Ok(Some(owner)) => owner,
             Err(error) if job.metadata.controller_of_kind(Kind::RayJob).is_some() => {
                 return Err(error);
@@ -187,36 +195,4 @@ impl Webhook {
         let found = self.state.cluster.read(&Read::One(target.clone())).await;
         found.map_err(|error| format!("rayquota cannot look up {target}: {error}; try again"))
     }
-}
-
-/// Our own writes take no field from its owner, or the next server-side apply would conflict.
-fn keep_field_owners(admission: &Admission) -> Patch {
-    let old: Option<Value> =
-        admission.old_object.and_then(|old| serde_json::from_str(old.get()).ok());
-    let owners = old
-        .as_ref()
-        .map(|old| &old["metadata"]["managedFields"])
-        .filter(|owners| owners.is_array());
-    let restore = owners
-        .map(|owners| json!([{"op": "add", "path": "/metadata/managedFields", "value": owners}]));
-    restore.and_then(|patch| serde_json::from_value(patch).ok()).unwrap_or_default()
-}
-
-fn answer(uid: &str, verdict: Verdict) -> Value {
-    let mut response = json!({"uid": uid, "allowed": verdict.is_ok()});
-    match verdict {
-        Err(message) => {
-            response["status"] = json!({"code": 403, "reason": "Forbidden", "message": message})
-        }
-        Ok((patch, warnings)) => {
-            let printable =
-                |text: &String| format!("rayquota: {}", text.replace(char::is_control, " "));
-            response["warnings"] = warnings.iter().map(printable).collect();
-            if !patch.is_empty() {
-                response["patchType"] = "JSONPatch".into();
-                response["patch"] = BASE64_STANDARD.encode(patch.to_string()).into();
-            }
-        }
-    }
-    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
 }

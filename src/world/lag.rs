@@ -12,6 +12,8 @@ pub struct Lag {
     awaited: Vec<Awaited>,
     /// A write may or may not have been applied.
     in_doubt: bool,
+    /// The last leader may have written what the cache does not show yet.
+    is_inherited: bool,
     since: Timestamp,
 }
 
@@ -45,6 +47,14 @@ pub enum Reply {
 
 impl Lag {
     pub const PATIENCE: SignedDuration = SignedDuration::from_secs(5);
+
+    pub fn inherited() -> Self {
+        Self { is_inherited: true, ..Self::default() }
+    }
+
+    pub fn is_inherited(&self) -> bool {
+        self.is_inherited
+    }
 
     pub fn trust(&mut self, cache: &World, now: Timestamp) -> Trust {
         self.awaited.retain(|awaited| match cache.objects.get(&awaited.uid) {

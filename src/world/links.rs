@@ -15,6 +15,8 @@ pub enum Link {
     Mentions(Target),
     /// The object is a cluster of the RayService with this UID.
     Serves(String),
+    /// The object is a cluster that waits for its jobs before it is deleted.
+    Draining,
 }
 
 pub fn links(object: &Object) -> Vec<Link> {
@@ -28,7 +30,13 @@ pub fn links(object: &Object) -> Vec<Link> {
                 .map(|name| Target::new(Kind::Workload, &meta.namespace, name));
             let service = meta.controller_of_kind(Kind::RayService);
             let serves = service.map(|service| Link::Serves(service.uid.clone()));
-            vec![Some(claim(&ray.claim())), named, prebuilt.map(Link::Mentions), serves]
+            vec![
+                Some(claim(&ray.claim())),
+                named,
+                prebuilt.map(Link::Mentions),
+                serves,
+                ray.is_draining().then_some(Link::Draining),
+            ]
         }
         Object::Workload(workload) => {
             let owner = meta.controller().filter(|(kind, _)| kind.is_ray());

@@ -118,6 +118,10 @@ impl World {
         self.objects.values().map(Arc::as_ref)
     }
 
+    pub fn version_of(&self, uid: &str) -> Option<&str> {
+        Some(&self.objects.get(uid)?.meta().resource_version)
+    }
+
     pub fn ray(&self, uid: &str) -> Option<&Ray> {
         self.objects.get(uid)?.as_ray()
     }
@@ -142,6 +146,10 @@ impl World {
 
     pub fn has_clusters(&self, service: &Ray) -> bool {
         self.linked(Link::Serves(service.meta.uid.clone())).next().is_some()
+    }
+
+    pub fn draining_clusters(&self) -> impl Iterator<Item = &Ray> {
+        self.linked(Link::Draining).filter_map(Object::as_ray)
     }
 
     pub fn named(&self, target: Target) -> Option<&Object> {

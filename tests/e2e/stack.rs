@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::api::{Api, until};
+use crate::case::expect;
 use crate::control_plane::{ControlPlane, free_port, localize, read_manifests};
 use crate::driver;
 use crate::history::History;
@@ -177,6 +178,8 @@ impl Stack {
             .args(self.upstream.is_none().then_some("--admission=embedded"));
         self.plane.processes.spawn("rayquota", &mut command);
         until("rayquota ready", async || fetch(self.probe_port, "/readyz").await).await;
+        until("rayquota leading", async || expect(self.metric("rayquota_leader", &[]).await, 1.0))
+            .await;
     }
 
     pub async fn await_webhook(&self) {

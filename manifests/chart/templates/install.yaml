@@ -24,6 +24,21 @@ rules:
   verbs:
   - get
   - patch
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - create
+- apiGroups:
+  - coordination.k8s.io
+  resourceNames:
+  - rayquota
+  resources:
+  - leases
+  verbs:
+  - get
+  - update
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -36,6 +51,7 @@ rules:
   - ray.io
   resources:
   - rayclusters
+  - rayjobs
   verbs:
   - get
   - list
@@ -45,7 +61,6 @@ rules:
 - apiGroups:
   - ray.io
   resources:
-  - rayjobs
   - rayservices
   verbs:
   - get
@@ -235,12 +250,13 @@ metadata:
   name: rayquota
   namespace: {{ .Release.Namespace }}
 spec:
-  replicas: 1
+  replicas: {{ .Values.replicas }}
   selector:
     matchLabels:
       app.kubernetes.io/name: rayquota
   strategy:
-    type: Recreate
+    rollingUpdate:
+      maxUnavailable: 0
   template:
     metadata:
       annotations:
@@ -254,6 +270,7 @@ spec:
         - --config=/etc/rayquota/config.yaml
         - --namespace={{ .Release.Namespace }}
         - --log-format=json
+        - --shutdown-delay=5s
         image: {{ .Values.image | quote }}
         livenessProbe:
           httpGet:
@@ -292,10 +309,31 @@ spec:
         seccompProfile:
           type: RuntimeDefault
       serviceAccountName: rayquota
+      topologySpreadConstraints:
+      - labelSelector:
+          matchLabels:
+            app.kubernetes.io/name: rayquota
+        maxSkew: 1
+        topologyKey: kubernetes.io/hostname
+        whenUnsatisfiable: ScheduleAnyway
       volumes:
       - configMap:
           name: rayquota-config
         name: config
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  labels:
+    app.kubernetes.io/name: rayquota
+  name: rayquota
+  namespace: {{ .Release.Namespace }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: rayquota
+  unhealthyPodEvictionPolicy: AlwaysAllow
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -396,3 +434,36 @@ webhooks:
     - jobs
   sideEffects: None
   timeoutSeconds: 3
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: rayquota-webhook
+      namespace: {{ .Release.Namespace }}
+      path: /mutate
+  failurePolicy: Fail
+  matchConditions:
+  - expression: has(oldObject.metadata.finalizers) && 'ray.io/wait-for-job-completion'
+      in oldObject.metadata.finalizers
+    name: waits-for-jobs
+  - expression: '!(request.userInfo.username in [''system:serviceaccount:{{ .Release.Namespace }}:rayquota'',
+      ''system:serviceaccount:kube-system:namespace-controller'', ''system:kube-controller-manager''])'
+    name: not-ours-or-the-namespace-controllers
+  name: drain.rayquota.dev
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - {{ .Release.Namespace }}
+  rules:
+  - apiGroups:
+    - ray.io
+    apiVersions:
+    - v1
+    operations:
+    - DELETE
+    resources:
+    - rayclusters
+  sideEffects: NoneOnDryRun

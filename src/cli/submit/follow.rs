@@ -1,0 +1,145 @@
+//! Watching a submitted job until it ends, and saying what it waits for.
+
+use std::pin::pin;
+
+use futures::{Stream, StreamExt};
+use k8s_openapi::api::core::v1::Event as KubernetesEvent;
+use kube::Api;
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{Config, Event, watcher};
+use tokio::sync::watch;
+
+use super::logs;
+use crate::api::{JobState, Kind, Object, Ray};
+use crate::cli::output;
+use crate::cluster::Cluster;
+use crate::controller::watch::changes;
+
+#[derive(Debug)]
+pub enum Ending {
+    /// KubeRay has found the job valid, and we were not to wait for more.
+    Accepted,
+    Succeeded,
+    /// With the rest of a sentence about the job.
+    Failed(String),
+    Rejected(String),
+}
+
+/// Outlasts lost connections, and a laptop's sleep.
+pub async fn follow(
+    cluster: &Cluster,
+    job: &Ray,
+    only_until_accepted: bool,
+) -> anyhow::Result<Ending> {
+    let (latest, updates) = watch::channel(job.clone());
+    let outcome = async {
+        let ending = await_ending(cluster, job, only_until_accepted, &latest).await;
+        drop(latest);
+        ending
+    };
+    if only_until_accepted {
+        return outcome.await;
+    }
+    let with_logs = async { Ok(tokio::try_join!(outcome, logs::relay(cluster, updates))?.0) };
+    tokio::select! {
+        ending = with_logs => ending,
+        never = relay_events(cluster, job) => never,
+    }
+}
+
+async fn await_ending(
+    cluster: &Cluster,
+    job: &Ray,
+    only_until_accepted: bool,
+    latest: &watch::Sender<Ray>,
+) -> anyhow::Result<Ending> {
+    let gone = || Ending::Failed("was deleted before its result could be seen".to_owned());
+    let only_it = Config::default().fields(&format!("metadata.name={}", job.meta.name));
+    let mut events = pin!(changes(cluster, Kind::RayJob, Some(&job.meta.namespace), only_it));
+    let mut is_listed = false;
+    while let Some(event) = events.next().await {
+        let (raw, is_deleted) = match event {
+            Ok(Event::Apply(raw) | Event::InitApply(raw)) => (raw, false),
+            Ok(Event::Delete(raw)) => (raw, true),
+            Ok(Event::Init) => {
+                is_listed = false;
+                continue;
+            }
+            Ok(Event::InitDone) if is_listed => continue,
+            Ok(Event::InitDone) => break,
+            Err(error) => {
+                output::complain(
+                    "warning",
+                    &format!("cannot watch the job; trying again: {error}"),
+                );
+                continue;
+            }
+        };
+        let Some(Object::Ray(now)) =
+            raw.decode(Kind::RayJob).filter(|now| now.meta().uid == job.meta.uid)
+        else {
+            continue;
+        };
+        is_listed = true;
+        let before = latest.send_replace((*now).clone());
+        let state = now.status.job_deployment_status;
+        if let Some(ending) = ending(&now) {
+            return Ok(ending);
+        } else if is_deleted {
+            break;
+        } else if only_until_accepted && state != JobState::New {
+            return Ok(Ending::Accepted);
+        } else if state != before.status.job_deployment_status && !now.is_suspended() {
+            progress(state).into_iter().for_each(output::inform);
+        }
+    }
+    Ok(gone())
+}
+
+fn progress(state: JobState) -> Option<&'static str> {
+    match state {
+        JobState::Initializing => Some("Waiting for its cluster"),
+        JobState::Running => Some("Its cluster is ready"),
+        _ => None,
+    }
+}
+
+fn ending(job: &Ray) -> Option<Ending> {
+    let message = job.status.message.trim();
+    Some(match (job.status.job_deployment_status, job.status.job_status.as_str()) {
+        (JobState::ValidationFailed, _) => Ending::Rejected(message.to_owned()),
+        (JobState::Complete, "STOPPED") => Ending::Failed("was stopped".to_owned()),
+        (JobState::Complete, _) => Ending::Succeeded,
+        // The lines after the first repeat the end of the log.
+        (JobState::Failed, _) => Ending::Failed(format!(
+            "failed: {}",
+            message.lines().next().unwrap_or("no reason given")
+        )),
+        _ => return None,
+    })
+}
+
+/// The controller's events say why the job waits, so we need not read the queues ourselves.
+async fn relay_events(cluster: &Cluster, job: &Ray) -> anyhow::Result<Ending> {
+    let mut events = pin!(events_about(cluster, job));
+    let mut shown = Vec::new();
+    while let Some(event) = events.next().await {
+        let is_ours = event
+            .reporting_component
+            .is_some_and(|name| name.starts_with(crate::api::keys::OWN_PREFIX));
+        if (is_ours || event.type_.as_deref() == Some("Warning"))
+            && !shown.contains(&event.metadata.uid)
+        {
+            output::inform(&event.message.unwrap_or_default());
+            shown.push(event.metadata.uid);
+        }
+    }
+    std::future::pending().await
+}
+
+fn events_about(cluster: &Cluster, job: &Ray) -> impl Stream<Item = KubernetesEvent> + use<> {
+    let api = Api::namespaced(cluster.client.clone(), &job.meta.namespace);
+    let about_it = Config::default().fields(&format!("involvedObject.uid={}", job.meta.uid));
+    let events = watcher(api, about_it).default_backoff().applied_objects();
+    events.filter_map(|event| std::future::ready(event.ok()))
+}

@@ -1,0 +1,171 @@
+//! A submitted job's output, and what keeps its pods from starting.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures::AsyncBufReadExt;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use kube::Api;
+use kube::api::{ListParams, LogParams};
+use tokio::sync::watch;
+
+use crate::api::{Ray, SubmissionMode, keys};
+use crate::cli::output;
+use crate::cluster::Cluster;
+
+const PAUSE: Duration = Duration::from_secs(1);
+/// For the end of the log, once the job has ended. After a missed deadline it has no end.
+const LAST_WORDS: Duration = Duration::from_secs(10);
+const SIDECAR: &str = "ray-job-submitter";
+
+struct Relay {
+    pods: Api<Pod>,
+    /// The time of the last line printed. A stream that broke is resumed after it.
+    printed_until: Timestamp,
+    /// The UIDs of pods whose logs are printed whole.
+    finished: BTreeSet<Option<String>>,
+    said: BTreeSet<String>,
+}
+
+/// Returns after `job`'s sender is dropped. Fails only if the output cannot be written.
+pub async fn relay(cluster: &Cluster, job: watch::Receiver<Ray>) -> anyhow::Result<()> {
+    let pods = Api::namespaced(cluster.client.clone(), &job.borrow().meta.namespace);
+    let mut relay = Relay {
+        pods,
+        printed_until: Timestamp::UNIX_EPOCH,
+        finished: BTreeSet::new(),
+        said: BTreeSet::new(),
+    };
+    let (mut updates, mut ending) = (job.clone(), job);
+    let looks = async {
+        loop {
+            let (is_last, job) =
+                (updates.has_changed().is_err(), updates.borrow_and_update().clone());
+            // A queued job has no pods, so hours in a queue cost no requests.
+            if !job.is_suspended() {
+                relay.look(&job).await?;
+            }
+            if is_last {
+                return Ok(());
+            }
+            tokio::time::timeout(PAUSE, updates.changed()).await.ok();
+        }
+    };
+    let patience = async {
+        while ending.changed().await.is_ok() {}
+        tokio::time::sleep(LAST_WORDS).await;
+    };
+    tokio::select! {
+        done = looks => done,
+        () = patience => Ok(()),
+    }
+}
+
+impl Relay {
+    async fn look(&mut self, job: &Ray) -> anyhow::Result<()> {
+        let of_cluster = format!("{}={}", keys::RAY_CLUSTER, job.status.ray_cluster_name);
+        let of_submitter =
+            format!("{}={},!{}", keys::RAY_ORIGIN_NAME, job.meta.name, keys::RAY_NODE_TYPE);
+        let (nodes, submitters) =
+            (self.list(job, &of_cluster).await, self.list(job, &of_submitter).await);
+        nodes
+            .iter()
+            .chain(&submitters)
+            .filter_map(obstacle)
+            .for_each(|obstacle| self.say_once(obstacle));
+        let is_sidecar =
+            job.job().is_some_and(|job| job.submission_mode == SubmissionMode::SidecarMode);
+        for pod in if is_sidecar { &nodes } else { &submitters } {
+            let mut containers = pod.spec.iter().flat_map(|spec| &spec.containers);
+            let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+            if let Some(container) =
+                containers.find(|container| !is_sidecar || container.name == SIDECAR)
+                && phase.is_some_and(|phase| phase != "Pending")
+                && !self.finished.contains(&pod.metadata.uid)
+                && self
+                    .print(pod.metadata.name.as_deref().unwrap_or_default(), &container.name)
+                    .await?
+                && phase != Some("Running")
+            {
+                self.finished.insert(pod.metadata.uid.clone());
+            }
+        }
+        Ok(())
+    }
+
+    /// Oldest first, and without those of an earlier job of the same name.
+    async fn list(&mut self, job: &Ray, selector: &str) -> Vec<Pod> {
+        let listed = self.pods.list(&ListParams::default().labels(selector)).await;
+        let mut pods = listed.map(|list| list.items).unwrap_or_else(|error| {
+            self.say_once(format!("Cannot list its pods: {}", cause(&error)));
+            Vec::new()
+        });
+        let born = |pod: &Pod| pod.metadata.creation_timestamp.as_ref().map(|time| time.0);
+        pods.retain(|pod| born(pod) >= job.meta.creation_timestamp);
+        pods.sort_by_key(born);
+        pods
+    }
+
+    /// Returns whether it read the stream to its end.
+    async fn print(&mut self, pod: &str, container: &str) -> anyhow::Result<bool> {
+        let wanted = LogParams {
+            container: Some(container.to_owned()),
+            follow: true,
+            timestamps: true,
+            since_time: Timestamp::from_second(self.printed_until.as_second()).ok(),
+            ..LogParams::default()
+        };
+        let mut stream = match self.pods.log_stream(pod, &wanted).await {
+            Ok(stream) => Box::pin(stream),
+            Err(error) => {
+                self.say_once(format!("Cannot read the log of pod {pod}: {}", cause(&error)));
+                return Ok(false);
+            }
+        };
+        let (resumed_after, mut line) = (self.printed_until, Vec::new());
+        loop {
+            line.clear();
+            match stream.read_until(b'\n', &mut line).await {
+                Ok(1..) => {}
+                end => return Ok(end.is_ok()),
+            }
+            let line = String::from_utf8_lossy(&line);
+            match line.split_once(' ').and_then(|(time, text)| Some((time.parse().ok()?, text))) {
+                Some((time, _)) if time <= resumed_after => {}
+                Some((time, text)) => {
+                    self.printed_until = self.printed_until.max(time);
+                    output::relay(text)?;
+                }
+                None => output::relay(&line)?,
+            }
+        }
+    }
+
+    fn say_once(&mut self, message: String) {
+        if !self.said.contains(&message) {
+            output::inform(&message);
+            self.said.insert(message);
+        }
+    }
+}
+
+fn cause(error: &kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) => status.message.clone(),
+        other => other.to_string(),
+    }
+}
+
+/// Why a pod that has its quota does not run.
+fn obstacle(pod: &Pod) -> Option<String> {
+    let status = pod.status.as_ref()?;
+    let unschedulable =
+        status.conditions.iter().flatten().find(|c| c.reason.as_deref() == Some("Unschedulable"));
+    let mut containers =
+        status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+    let waiting = containers
+        .find_map(|container| container.state.as_ref()?.waiting.as_ref()?.message.as_ref());
+    let why = unschedulable.and_then(|condition| condition.message.as_ref()).or(waiting)?;
+    Some(format!("A pod cannot start: {why}"))
+}

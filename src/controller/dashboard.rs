@@ -1,0 +1,135 @@
+//! Asking a cluster's Ray dashboard which jobs are pending or running.
+//!
+//! The address is that of the cluster's own head pod, never a Service, which a user could point
+//! anywhere. The token is the one that this pod is given itself.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use anyhow::{Context as _, anyhow, bail};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::header::HOST;
+use http::{Request, StatusCode};
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper::body::Bytes;
+use hyper_util::rt::TokioIo;
+use k8s_openapi::api::core::v1::{Container, Pod};
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::net::TcpStream;
+
+use crate::api::{Kind, Ray, keys};
+use crate::cluster::Cluster;
+use crate::lifecycle::drain::Answer;
+
+const DEFAULT_PORT: u16 = 8265;
+const DEADLINE: Duration = Duration::from_secs(10);
+const MAX_REPLY_BYTES: usize = 32 << 20;
+
+#[derive(Deserialize)]
+struct Job {
+    status: String,
+    submission_id: Option<String>,
+    job_id: Option<String>,
+}
+
+/// Fails if the API server does, which says nothing about the dashboard.
+pub async fn live_jobs(api: &Cluster, cluster: &Ray) -> anyhow::Result<Answer> {
+    let Some((ip, container)) = head(api, cluster).await? else {
+        return Ok(Err("it has no running head pod".to_owned()));
+    };
+    let token = match token(api, &cluster.meta.namespace, &container).await? {
+        Ok(token) => token,
+        Err(obstacle) => return Ok(Err(obstacle)),
+    };
+    let named =
+        container.ports.iter().flatten().find(|port| port.name.as_deref() == Some("dashboard"));
+    let port =
+        named.and_then(|port| u16::try_from(port.container_port).ok()).unwrap_or(DEFAULT_PORT);
+    Ok(match tokio::time::timeout(DEADLINE, ask(SocketAddr::new(ip, port), token)).await {
+        Ok(answer) => answer.map_err(|error| format!("{error:#}")),
+        Err(_) => Err(format!("the dashboard gave no answer in {} s", DEADLINE.as_secs())),
+    })
+}
+
+async fn head(api: &Cluster, cluster: &Ray) -> anyhow::Result<Option<(IpAddr, Container)>> {
+    let selector =
+        format!("{}={},{}=head", keys::RAY_CLUSTER, cluster.meta.name, keys::RAY_NODE_TYPE);
+    let pods = api.list_whole(Kind::Pod, &cluster.meta.namespace, &selector).await?;
+    let locate = |pod: Pod| {
+        let owners = pod.metadata.owner_references?;
+        let is_its = owners.iter().any(|owner| owner.uid == cluster.meta.uid);
+        // The address of a pod that has ended may be another's by now.
+        let status =
+            pod.status.filter(|status| is_its && status.phase.as_deref() == Some("Running"))?;
+        Some((status.pod_ip?.parse().ok()?, pod.spec?.containers.into_iter().next()?))
+    };
+    Ok(pods.iter().filter_map(|raw| serde_json::from_str(raw.get()).ok()).find_map(locate))
+}
+
+async fn token(
+    api: &Cluster,
+    namespace: &str,
+    head: &Container,
+) -> anyhow::Result<Result<Option<String>, String>> {
+    let Some(variable) =
+        head.env.iter().flatten().rfind(|variable| variable.name == "RAY_AUTH_TOKEN")
+    else {
+        return Ok(Ok(None));
+    };
+    let Some(source) = variable.value_from.as_ref().and_then(|from| from.secret_key_ref.as_ref())
+    else {
+        return Ok(Ok(variable.value.clone()));
+    };
+    let (name, key) = (&source.name, &source.key);
+    let secret: Value = match api
+        .get(&format!("/api/v1/namespaces/{namespace}/secrets/{name}"))
+        .await
+    {
+        Err(error) if error.code() == Some(403) => {
+            return Ok(Err(format!(
+                "rayquota may not read its token from Secret {name}; ask an admin to apply manifests/read-tokens.yaml"
+            )));
+        }
+        other => other?.unwrap_or_default(),
+    };
+    let bytes = secret["data"][key].as_str().and_then(|data| BASE64_STANDARD.decode(data).ok());
+    let token = bytes.and_then(|bytes| String::from_utf8(bytes).ok());
+    Ok(token.map(Some).ok_or_else(|| format!("Secret {name} does not exist, or has no {key}")))
+}
+
+/// Follows no redirect and uses no proxy. No error quotes the reply, since errors reach users.
+async fn ask(address: SocketAddr, token: Option<String>) -> anyhow::Result<Vec<String>> {
+    let mut request = Request::get("/api/jobs/").header(HOST, address.to_string());
+    if let Some(token) = token {
+        request = request.header("x-ray-authorization", format!("Bearer {}", token.trim()));
+    }
+    let request =
+        request.body(Empty::<Bytes>::new()).context("its token is not one line of text")?;
+    let socket = TcpStream::connect(address).await.context("cannot reach the dashboard")?;
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(socket)).await?;
+    let exchange = async move {
+        let response =
+            sender.send_request(request).await.context("the dashboard did not answer")?;
+        if response.status() != StatusCode::OK {
+            bail!("the dashboard answered {}", response.status());
+        }
+        let body = Limited::new(response.into_body(), MAX_REPLY_BYTES).collect().await;
+        Ok(body.map_err(|error| anyhow!("cannot read the dashboard's answer: {error}"))?.to_bytes())
+    };
+    let body = tokio::join!(exchange, connection).0?;
+    let jobs: Vec<Job> = serde_json::from_slice(&body)
+        .ok()
+        .context("the dashboard's answer is not a list of jobs")?;
+    // A status that we do not know is not an end.
+    let live = jobs
+        .into_iter()
+        .filter(|job| !["SUCCEEDED", "FAILED", "STOPPED"].contains(&job.status.as_str()));
+    Ok(live
+        .map(|job| {
+            job.submission_id
+                .unwrap_or_else(|| format!("driver {}", job.job_id.unwrap_or_default()))
+        })
+        .collect())
+}

@@ -1,0 +1,44 @@
+//! Polls the dashboards of draining clusters, apart from the loop that quota waits on.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+
+use super::dashboard;
+use super::events::Audience;
+use super::reconcile::Reconciler;
+use crate::api::Ray;
+use crate::lifecycle::drain::on_answer;
+use crate::world::Lag;
+
+const PAUSE: Duration = Duration::from_secs(3);
+const CONCURRENCY: usize = 8;
+
+pub async fn run(reconciler: &Reconciler) {
+    loop {
+        let clusters: Vec<Ray> =
+            reconciler.state.cache.read().draining_clusters().cloned().collect();
+        let attend = async |cluster: Ray| {
+            if let Err(error) = attend(reconciler, &cluster).await {
+                tracing::warn!(namespace = cluster.meta.namespace, %cluster, "will ask again: {error:#}");
+            }
+        };
+        futures::stream::iter(clusters).for_each_concurrent(CONCURRENCY, attend).await;
+        tokio::time::sleep(PAUSE).await;
+    }
+}
+
+async fn attend(reconciler: &Reconciler, cluster: &Ray) -> anyhow::Result<()> {
+    let state = &reconciler.state;
+    let answer = dashboard::live_jobs(&state.cluster, cluster).await?;
+    let step = {
+        let cache = state.cache.read();
+        // It may have changed while we waited, and its deletion may have been cancelled.
+        let current = cache.ray(&cluster.meta.uid).filter(|current| current.is_draining());
+        current.and_then(|current| on_answer(current, answer, &state.context(&cache)))
+    };
+    let Some(step) = step else { return Ok(()) };
+    let written =
+        reconciler.take(&step, Some(&Audience::owner(cluster)), &mut Lag::default()).await;
+    written.map_err(anyhow::Error::msg)
+}

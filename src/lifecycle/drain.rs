@@ -1,0 +1,167 @@
+//! Deleting a cluster only when its Ray jobs have ended. It need not have a queue.
+
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::{Context, Note, Situation, Step};
+use crate::api::{Awaited, Kind, Pod, Ray, Role, Write, keys};
+
+const MOST_NAMED_JOBS: usize = 10;
+const LONGEST_ID: usize = 64;
+
+/// The IDs of the pending and running jobs, or why the dashboard has not told us.
+pub type Answer = Result<Vec<String>, String>;
+
+/// The step that the dashboard's answer calls for.
+pub fn on_answer(cluster: &Ray, answer: Answer, context: &Context) -> Option<Step> {
+    let limit = context.config.drain_silence_timeout;
+    let awaited = match (answer, cluster.awaited()) {
+        (Ok(jobs), _) if jobs.is_empty() => {
+            return Some(end(
+                cluster,
+                Note::normal("Drained", "No Ray job is pending or running; deleting it"),
+            ));
+        }
+        (Ok(mut jobs), _) => {
+            jobs.sort();
+            let shortened = |id: &String| id.chars().take(LONGEST_ID).collect();
+            Awaited::Jobs {
+                count: jobs.len(),
+                first: jobs.iter().take(MOST_NAMED_JOBS).map(shortened).collect(),
+            }
+        }
+        (Err(error), Some(Awaited::Answer { since, .. }))
+            if context.now.duration_since(since) >= limit =>
+        {
+            let message =
+                format!("Its dashboard has not answered for {limit:#} ({error}); deleting it");
+            return Some(end(cluster, Note::warning("DrainAbandoned", message)));
+        }
+        // The first error stands, or a dashboard that fails in two ways would keep us writing.
+        (Err(_), Some(Awaited::Answer { .. })) => return None,
+        (Err(error), _) => Awaited::Answer { since: context.now, error },
+    };
+    (cluster.awaited().as_ref() != Some(&awaited)).then(|| {
+        Step::edit_ray("note-awaited", cluster, |cluster| {
+            cluster.meta.annotate(keys::AWAITED, json!(awaited).to_string())
+        })
+    })
+}
+
+/// A deferred deletion follows in a step of its own, as it does when a user removes the finalizer.
+fn end(cluster: &Ray, note: Note) -> Step {
+    Step::edit_ray("end-drain", cluster, |cluster| {
+        cluster.meta.set_finalizer(keys::DRAIN_FINALIZER, false)
+    })
+    .noting(note)
+}
+
+impl Situation<'_> {
+    /// What can be settled without asking the dashboard.
+    pub(super) fn cut_drain_short(&self) -> Option<Step> {
+        self.claim.clusters.iter().find_map(|cluster| {
+            if cluster.is_draining() {
+                let why = self.reason_not_to_wait(cluster)?;
+                return Some(end(
+                    cluster,
+                    Note::normal("DrainEnded", format!("Not waiting for Ray jobs: {why}")),
+                ));
+            }
+            cluster.is_deletion_deferred().then(|| {
+                Step::new("delete-cluster", Write::delete(Kind::RayCluster, &cluster.meta))
+            })
+        })
+    }
+
+    fn reason_not_to_wait(&self, cluster: &Ray) -> Option<&'static str> {
+        let is_head = |pod: &&Pod| {
+            let is_its =
+                pod.meta.controller().is_some_and(|(_, owner)| owner.uid == cluster.meta.uid);
+            pod.role == Role::Head && is_its && !pod.ended && !pod.meta.is_terminating()
+        };
+        if self.reserved.iter().any(|workload| workload.eviction().is_some()) {
+            Some("it is evicted")
+        } else if self.reserved.iter().any(|workload| workload.meta.is_terminating()) {
+            Some("its Workload is deleted")
+        } else if cluster.is_child() {
+            Some("it belongs to a RayJob or RayService")
+        } else if cluster.meta.is_terminating() {
+            // KubeRay neither suspends a terminating cluster nor replaces its head.
+            (!self.claim.pods.iter().any(is_head)).then_some("its head is gone")
+        } else {
+            cluster.is_suspended().then_some("it is suspended")
+        }
+    }
+
+    pub(super) fn drain_notice(&self) -> Option<Note> {
+        let cluster = self.claim.subject.filter(|cluster| cluster.is_draining())?;
+        Some(match cluster.awaited()? {
+            Awaited::Jobs { count, first } => {
+                let more = count.saturating_sub(first.len());
+                let others = if more > 0 { format!(" and {more} more") } else { String::new() };
+                Note::normal(
+                    "Draining",
+                    format!(
+                        "It will be deleted when these Ray jobs end: {}{others}",
+                        first.join(", ")
+                    ),
+                )
+            }
+            Awaited::Answer { since, error } => {
+                let deadline = since
+                    .checked_add(self.context.config.drain_silence_timeout)
+                    .unwrap_or(Timestamp::MAX);
+                Note::warning(
+                    "DashboardSilent",
+                    format!(
+                        "Cannot see its Ray jobs: {error}. If that lasts, it is deleted at {deadline:.0}"
+                    ),
+                )
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::SignedDuration;
+
+    use super::*;
+    use crate::config::Config;
+    use crate::support::shapes::{plain, ray};
+    use crate::world::Catalog;
+
+    /// The last action that these answers lead to, each given after so many minutes.
+    fn last_action(answers: &[(i64, Result<&[&str], &str>)]) -> Option<&'static str> {
+        let (config, catalog) = (Config::default(), Catalog::default());
+        let mut cluster = ray("RayCluster", plain());
+        cluster["metadata"]["resourceVersion"] = "1".into();
+        cluster["metadata"]["finalizers"] = json!([keys::DRAIN_FINALIZER]);
+        let mut action = None;
+        for (minutes, answer) in answers {
+            let now = Timestamp::UNIX_EPOCH + SignedDuration::from_mins(*minutes);
+            let answer = answer
+                .map(|ids| ids.iter().map(|&id| id.to_owned()).collect())
+                .map_err(str::to_owned);
+            let decoded = Ray::decode(Kind::RayCluster, &cluster.to_string()).unwrap();
+            let step =
+                on_answer(&decoded, answer, &Context { config: &config, catalog: &catalog, now });
+            for write in step.iter().flat_map(|step| &step.writes) {
+                let patch: json_patch::Patch = serde_json::from_value(write.body.clone()).unwrap();
+                json_patch::patch(&mut cluster, &patch).unwrap();
+            }
+            action = step.map(|step| step.action);
+        }
+        action
+    }
+
+    #[test]
+    fn only_unbroken_silence_has_a_limit() {
+        let (running, silent) = (Ok(&["a", "b"][..]), Err("refused"));
+        assert_eq!(last_action(&[(0, Ok(&[]))]), Some("end-drain"));
+        assert_eq!(last_action(&[(0, running), (100_000, Ok(&["b", "a"]))]), None);
+        assert_eq!(last_action(&[(0, silent), (59, Err("timed out"))]), None);
+        assert_eq!(last_action(&[(0, silent), (60, silent)]), Some("end-drain"));
+        assert_eq!(last_action(&[(0, silent), (30, running), (61, silent)]), Some("note-awaited"));
+    }
+}

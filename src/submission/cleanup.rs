@@ -1,0 +1,139 @@
+//! What is deleted when the job ends.
+
+use clap::Args;
+use jiff::{Span, SpanRelativeTo};
+use serde_json::{Value, json};
+
+use crate::api::{DeletionPolicy, Ray};
+
+#[derive(Args, Default, PartialEq)]
+pub struct Cleanup {
+    /// Delete the cluster
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    shutdown_after_job_finishes: Option<bool>,
+    /// Wait this long before deleting
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(i32).range(0..))]
+    ttl_seconds_after_finished: Option<i32>,
+    /// What to delete, however the job ends
+    #[arg(long, value_enum, ignore_case = true, value_name = "POLICY")]
+    deletion_policy: Option<DeletionPolicy>,
+    /// Delete the cluster at once, and the RayJob with its logs after this long, such as 7d or 12h
+    #[arg(long, value_name = "TIME", value_parser = seconds, conflicts_with = "deletion_policy")]
+    keep_for: Option<i32>,
+}
+
+fn seconds(text: &str) -> Result<i32, &'static str> {
+    let span =
+        text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    let seconds = span.ok().and_then(|duration| i32::try_from(duration.as_secs()).ok());
+    seconds
+        .filter(|seconds| *seconds > 0)
+        .ok_or("write a positive time of less than 68 years, such as 7d, 12h or 30m")
+}
+
+impl Cleanup {
+    /// Flags replace the file's whole policy, except that a lone TTL only changes its delay.
+    pub fn apply(&self, job: &Ray, spec: &mut Value) -> Result<(), String> {
+        let own =
+            Self { ttl_seconds_after_finished: self.ttl_seconds_after_finished, ..Self::default() };
+        let policy = if *self == own { self.of_file(job, spec)? } else { self.of_flags()? };
+        let deletes =
+            policy["shutdownAfterJobFinishes"] == true || !policy["deletionStrategy"].is_null();
+        if job.borrows_cluster() && deletes {
+            return Err("KubeRay deletes nothing for a job with clusterSelector; drop its cleanup flags and fields".to_owned());
+        }
+        let rules = policy["deletionStrategy"]["deletionRules"].as_array().into_iter().flatten();
+        let autoscales = job.cluster().is_some_and(|cluster| cluster.enable_in_tree_autoscaling);
+        if autoscales
+            && rules.into_iter().any(|rule| rule["policy"] == json!(DeletionPolicy::Workers))
+        {
+            return Err(
+                "KubeRay refuses DeleteWorkers on a cluster that autoscales; choose DeleteCluster"
+                    .to_owned(),
+            );
+        }
+        let none = json!({"shutdownAfterJobFinishes": null, "ttlSecondsAfterFinished": null, "deletionStrategy": null});
+        json_patch::merge(spec, &none);
+        json_patch::merge(spec, &policy);
+        Ok(())
+    }
+
+    fn of_flags(&self) -> Result<Value, String> {
+        let ttl = self.ttl_seconds_after_finished;
+        let deletions = match (self.deletion_policy, self.keep_for) {
+            (None, None) => return plain(self.shutdown_after_job_finishes == Some(true), ttl),
+            (_, Some(keep)) if ttl > Some(keep) => {
+                return Err("--ttl-seconds-after-finished keeps the cluster longer than --keep-for keeps its job".to_owned());
+            }
+            (_, Some(keep)) => {
+                vec![(DeletionPolicy::Cluster, ttl.unwrap_or(0)), (DeletionPolicy::Job, keep)]
+            }
+            (Some(policy), None) => vec![(policy, ttl.unwrap_or(0))],
+        };
+        let ends_cluster = deletions.iter().any(|(policy, _)| *policy >= DeletionPolicy::Cluster);
+        if let Some(flag) = self.shutdown_after_job_finishes.filter(|flag| *flag != ends_cluster) {
+            let (other, verb) = (
+                if self.keep_for.is_some() { "--keep-for" } else { "this --deletion-policy" },
+                if ends_cluster { "deletes" } else { "keeps" },
+            );
+            return Err(format!(
+                "--shutdown-after-job-finishes={flag} contradicts {other}, which {verb} the cluster"
+            ));
+        }
+        if self.deletion_policy == Some(DeletionPolicy::Nothing) {
+            return plain(false, ttl);
+        }
+        let rules = |(policy, ttl): &(DeletionPolicy, i32)| {
+            ENDINGS.map(|ending| rule(ending, &json!(policy), *ttl))
+        };
+        Ok(strategy(deletions.iter().flat_map(rules).collect()))
+    }
+
+    fn of_file(&self, job: &Ray, spec: &Value) -> Result<Value, String> {
+        let stated =
+            spec["ttlSecondsAfterFinished"].as_i64().and_then(|ttl| i32::try_from(ttl).ok());
+        let stated = stated.filter(|ttl| *ttl != 0);
+        let (ttl, own) = (self.ttl_seconds_after_finished.or(stated), &spec["deletionStrategy"]);
+        if own.is_null() {
+            let by_default = ttl.is_none() && !job.borrows_cluster();
+            return plain(spec["shutdownAfterJobFinishes"].as_bool().unwrap_or(by_default), ttl);
+        }
+        if let Some(rules) = own["deletionRules"].as_array() {
+            if ttl.is_some() || spec["shutdownAfterJobFinishes"] == true {
+                return Err("deletionRules exclude a TTL and shutdownAfterJobFinishes; set ttlSeconds in each rule".to_owned());
+            }
+            return Ok(strategy(rules.clone()));
+        }
+        // As rules, the older form covers a missed deadline too.
+        let mut rules = Vec::new();
+        for (ending, field) in ENDINGS.into_iter().zip(["onSuccess", "onFailure"]) {
+            let policy = &own[field]["policy"];
+            if policy.is_null() {
+                return Err(format!(
+                    "spec.deletionStrategy needs deletionRules, or {field}.policy"
+                ));
+            }
+            rules.push(rule(ending, policy, ttl.unwrap_or(0)));
+        }
+        Ok(strategy(rules))
+    }
+}
+
+/// The second also matches a job that never ran, or missed its deadline.
+const ENDINGS: [(&str, &str); 2] = [("jobStatus", "SUCCEEDED"), ("jobDeploymentStatus", "Failed")];
+
+fn rule((field, value): (&str, &str), policy: &Value, ttl: i32) -> Value {
+    json!({"policy": policy, "condition": {field: value, "ttlSeconds": ttl}})
+}
+
+fn strategy(rules: Vec<Value>) -> Value {
+    json!({"deletionStrategy": {"deletionRules": rules}})
+}
+
+/// Needs none of the operator's feature gates.
+fn plain(shuts_down: bool, ttl: Option<i32>) -> Result<Value, String> {
+    if ttl.is_some() && !shuts_down {
+        return Err("a TTL delays a deletion, and nothing is to be deleted; add --shutdown-after-job-finishes, or a --deletion-policy that deletes something".to_owned());
+    }
+    Ok(json!({"shutdownAfterJobFinishes": shuts_down, "ttlSecondsAfterFinished": ttl}))
+}

@@ -1,0 +1,150 @@
+//! The job's cluster. The flags and their defaults are those of `kubectl ray job submit`.
+
+use clap::Args;
+use serde_json::{Value, json};
+
+use crate::api::{Kind, Quantity};
+
+const RAY_VERSION: &str = "2.52.0";
+const GPU: &str = "nvidia.com/gpu";
+
+#[derive(Args, Default, PartialEq)]
+pub struct Shape {
+    /// The Ray version [default: 2.52.0]
+    #[arg(long, value_name = "VERSION")]
+    ray_version: Option<String>,
+    /// The image of head and workers [default: rayproject/ray:VERSION]
+    #[arg(long)]
+    image: Option<String>,
+    /// [default: 1]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(i32).range(0..))]
+    worker_replicas: Option<i32>,
+    /// [default: 2]
+    #[arg(long, value_name = "AMOUNT", value_parser = amount)]
+    head_cpu: Option<Quantity>,
+    /// [default: 4Gi]
+    #[arg(long, value_name = "AMOUNT", value_parser = amount)]
+    head_memory: Option<Quantity>,
+    /// [default: 0]
+    #[arg(long, value_name = "COUNT")]
+    head_gpu: Option<u32>,
+    /// [default: 2]
+    #[arg(long, value_name = "AMOUNT", value_parser = amount)]
+    worker_cpu: Option<Quantity>,
+    /// [default: 4Gi]
+    #[arg(long, value_name = "AMOUNT", value_parser = amount)]
+    worker_memory: Option<Quantity>,
+    /// [default: 0]
+    #[arg(long, value_name = "COUNT")]
+    worker_gpu: Option<u32>,
+}
+
+fn amount(text: &str) -> Result<Quantity, String> {
+    let amount = text.parse::<Quantity>().map_err(|error| error.to_string())?;
+    (amount > Quantity::ZERO).then_some(amount).ok_or("it must be more than 0".to_owned())
+}
+
+pub fn default_job() -> Value {
+    let template = |name: &str| {
+        let size = json!({"cpu": "2", "memory": "4Gi"});
+        let resources = json!({"requests": size, "limits": size});
+        json!({"spec": {"containers": [{"name": name, "image": image(RAY_VERSION), "resources": resources}]}})
+    };
+    let cluster = json!({
+        "rayVersion": RAY_VERSION,
+        "headGroupSpec": {"template": template("ray-head")},
+        "workerGroupSpecs": [{"groupName": "workers", "replicas": 1, "template": template("ray-worker")}],
+    });
+    json!({"apiVersion": Kind::RayJob.api_version(), "kind": Kind::RayJob.name(), "spec": {"rayClusterSpec": cluster}})
+}
+
+fn image(ray_version: &str) -> String {
+    format!("rayproject/ray:{ray_version}")
+}
+
+impl Shape {
+    pub fn apply(&self, spec: &mut Value) -> Result<(), String> {
+        if *self == Self::default() {
+            return Ok(());
+        }
+        if !spec["rayClusterSpec"].is_object() {
+            return Err(
+                "the file has no rayClusterSpec for the cluster's flags to change".to_owned()
+            );
+        }
+        let head = resources(self.head_cpu, self.head_memory, self.head_gpu);
+        let worker = resources(self.worker_cpu, self.worker_memory, self.worker_gpu);
+        if self.worker_replicas.is_some() || worker.is_some() {
+            let groups = spec["rayClusterSpec"]["workerGroupSpecs"].as_array_mut();
+            let Some([Value::Object(group)]) = groups.map(Vec::as_mut_slice) else {
+                return Err(
+                    "the --worker flags need a file with exactly one worker group".to_owned()
+                );
+            };
+            if let Some(replicas) = self.worker_replicas {
+                let bound = |name: &str| group.get(name).and_then(Value::as_i64);
+                let (min, max) = (
+                    bound("minReplicas").unwrap_or(0),
+                    bound("maxReplicas").unwrap_or(i32::MAX.into()),
+                );
+                if !(min..=max).contains(&replicas.into()) {
+                    return Err(format!(
+                        "--worker-replicas must be within the file's minReplicas and maxReplicas, {min} and {max}"
+                    ));
+                }
+                group.insert("replicas".to_owned(), replicas.into());
+            }
+        }
+        if let Some(version) = &self.ray_version {
+            spec["rayClusterSpec"]["rayVersion"] = version.as_str().into();
+        }
+        let containers = pods(spec).into_iter().map(ray_container);
+        for (container, resources) in
+            containers.zip([&head].into_iter().chain(std::iter::repeat(&worker)))
+        {
+            let Some(container) = container else { continue };
+            resources.iter().for_each(|patch| json_patch::merge(container, patch));
+            // A version alone must not replace an image of the user's own.
+            let is_stock = container["image"] == image(RAY_VERSION);
+            let stock = self.ray_version.as_deref().filter(|_| is_stock).map(image);
+            if let Some(image) = self.image.clone().or(stock) {
+                container["image"] = image.into();
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A merge patch for a container, if any amount is given. Ray sizes itself by the limits.
+fn resources(cpu: Option<Quantity>, memory: Option<Quantity>, gpus: Option<u32>) -> Option<Value> {
+    let amounts = [
+        cpu.map(|cpu| ("cpu", json!(cpu))),
+        memory.map(|memory| ("memory", json!(memory))),
+        gpus.map(|count| (GPU, json!((count > 0).then(|| count.to_string())))),
+    ];
+    let size: serde_json::Map<_, _> =
+        amounts.into_iter().flatten().map(|(name, amount)| (name.to_owned(), amount)).collect();
+    (!size.is_empty()).then(|| json!({"resources": {"requests": size, "limits": size}}))
+}
+
+/// The pod specs of the head, then of the worker groups.
+pub fn pods(job_spec: &mut Value) -> Vec<&mut Value> {
+    let (mut head, mut workers) = (None, None);
+    let cluster = job_spec.get_mut("rayClusterSpec").and_then(Value::as_object_mut);
+    for (field, value) in cluster.into_iter().flatten() {
+        match field.as_str() {
+            "headGroupSpec" => head = Some(value),
+            "workerGroupSpecs" => workers = value.as_array_mut(),
+            _ => {}
+        }
+    }
+    let groups = head.into_iter().chain(workers.into_iter().flatten());
+    groups
+        .filter_map(|group| group.pointer_mut("/template/spec"))
+        .filter(|pod| pod.is_object())
+        .collect()
+}
+
+pub fn ray_container(pod: &mut Value) -> Option<&mut Value> {
+    pod.pointer_mut("/containers/0").filter(|container| container.is_object())
+}

@@ -70,7 +70,17 @@ impl Manifest {
         let policy = if let Some(applied) =
             entries().find(|entry| entry["operation"] == "Apply" && owns_pods(entry))
         {
-            owned_part(&new.spec.policy, &applied["fieldsV1"]["f:spec"])
+            // On its first server-side apply, kubectl moves what client-side apply owned to the new
+            // manager, in a write that applies nothing.
+            let is_gone = |entry: &&Value| {
+                new.metadata.managed_fields.iter().all(|kept| kept["manager"] != entry["manager"])
+            };
+            if owns_copy(applied)
+                && old.metadata.managed_fields.iter().filter(is_gone).any(owns_copy)
+            {
+                return None;
+            }
+            owned_part(&new.spec.policy, &applied["fieldsV1"]["f:spec"])?
         } else if let Some(declared) = new.last_applied().filter(|_| entries().any(owns_copy)) {
             declared.policy
         } else if old.has_our_annotations() && !new.has_our_annotations() {
@@ -84,18 +94,24 @@ impl Manifest {
 }
 
 /// The fields that a server-side apply has set, as opposed to those that it left in place.
-fn owned_part(policy: &Policy, owned: &Value) -> Policy {
+/// `None` if the manager owns rules that are not there: this write of its is then no apply.
+fn owned_part(policy: &Policy, owned: &Value) -> Option<Policy> {
     let owns = |fields: &Value, name: &str| !fields[format!("f:{name}")].is_null();
     let mut strategy = policy.deletion_strategy.clone().filter(|_| owns(owned, "deletionStrategy"));
     if let Some(Value::Object(fields)) = &mut strategy {
+        if owns(&owned["f:deletionStrategy"], "deletionRules")
+            && !fields.contains_key("deletionRules")
+        {
+            return None;
+        }
         fields.retain(|name, _| owns(&owned["f:deletionStrategy"], name));
     }
-    Policy {
+    Some(Policy {
         shutdown_after_job_finishes: policy
             .shutdown_after_job_finishes
             .filter(|_| owns(owned, "shutdownAfterJobFinishes")),
         deletion_strategy: strategy,
-    }
+    })
 }
 
 /// The policy that the user wants after this write, if the job's own is parked.

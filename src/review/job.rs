@@ -16,6 +16,8 @@ pub fn review_job(job: &BatchJob, owner: &Ray, claim: &Claim, context: &Context)
     if owner.kind() == Kind::RayJob {
         // The controller places the pod as it lifts the gate.
         pod.spec.add_gate(keys::QUOTA_GATE);
+        // With this label from its user, it would pass for a smaller pod of the cluster's.
+        pod.meta_mut().labels.remove(keys::RAY_NODE_TYPE);
     } else {
         place_cleanup(pod, owner, &situation, context);
     }

@@ -20,6 +20,8 @@ mod cli;
 mod cluster;
 mod config;
 mod controller;
+#[cfg(test)]
+mod fuzz;
 mod handback;
 mod http;
 mod input;

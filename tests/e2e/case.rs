@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::api::{Api, Reply, collection, until};
+use crate::api::{Api, Reply, api_version, collection, until};
 use crate::audit;
 use crate::history::assert_covered;
 use crate::shapes::{cluster_queue, kueue};
@@ -129,6 +129,27 @@ impl Case {
     pub async fn kubectl(&self, arguments: &[&str], input: &Value) -> String {
         let arguments = [arguments, &["--namespace", &self.name]].concat();
         self.api().kubectl(&arguments, &input.to_string()).await.unwrap()
+    }
+
+    /// A client with a new ServiceAccount that has these rules in the namespace, and no others.
+    pub async fn account(&self, name: &str, rules: Value) -> Api {
+        let object = |kind: &str, fields: Value| {
+            merged(
+                &fields,
+                &json!({"apiVersion": api_version(kind), "kind": kind, "metadata": {"name": name}}),
+            )
+        };
+        let binding = json!({"roleRef": {"kind": "Role", "name": name}, "subjects": [{"kind": "ServiceAccount", "name": name}]});
+        for (kind, fields) in [
+            ("ServiceAccount", json!({})),
+            ("Role", json!({"rules": rules})),
+            ("RoleBinding", binding),
+        ] {
+            self.create(object(kind, fields)).await;
+        }
+        let api = Api::connect(&self.stack.plane.kubeconfig_for(&self.name, name).await).await;
+        until("the role in force", async || api.list("RayJob", &self.name).await).await;
+        api
     }
 
     pub async fn change_queue(&self, spec: Value) {

@@ -8,8 +8,8 @@ use tokio::process::Command;
 use crate::api::{collection, until};
 use crate::case::Case;
 use crate::control_plane::{localize, parse_manifests, read_manifests};
+use crate::scrape::fetch;
 use crate::shapes::*;
-use crate::stack::fetch;
 use crate::stand_in::{name, text};
 use crate::{Test, alone, tests};
 

@@ -11,20 +11,34 @@ mod audit;
 mod control_plane;
 #[path = "../support/driver.rs"]
 mod driver;
+#[path = "../support/processes.rs"]
+mod processes;
+#[path = "../support/proxy.rs"]
+mod proxy;
+#[path = "../support/scrape.rs"]
+mod scrape;
+#[path = "../support/serving.rs"]
+mod serving;
 #[path = "../support/shapes.rs"]
 mod shapes;
 #[path = "../support/stand_in/mod.rs"]
 mod stand_in;
+#[path = "../support/upstream.rs"]
+mod upstream;
 
 mod case;
 mod history;
+mod replicas;
 mod stack;
-mod upstream;
 
 mod admission;
+mod availability;
+mod chaos;
 mod commands;
 mod deletion;
+mod drain;
 mod edits;
+mod forgery;
 mod growth;
 mod installing;
 mod jobs;
@@ -32,6 +46,8 @@ mod kueue;
 mod migration;
 mod monitoring;
 mod operations;
+mod real_ray;
+mod submit;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
@@ -78,11 +94,17 @@ fn all_tests() -> Vec<Test> {
         monitoring::tests,
         installing::tests,
         operations::tests,
+        submit::tests,
+        drain::tests,
+        forgery::tests,
+        availability::tests,
+        chaos::tests,
     ];
     let mut tests: Vec<Test> = modules.iter().flat_map(|tests| tests()).collect();
     if upstream::Upstream::is_given() {
         tests.extend([kueue::tests, migration::tests].iter().flat_map(|tests| tests()));
     }
+    tests.extend(real_ray::tests());
     tests.sort_by_key(|test| test.runs_alone);
     tests
 }

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use crate::api::until;
 use crate::case::{Case, expect};
 use crate::control_plane::{free_port, read_manifests};
+use crate::scrape::fetch;
 use crate::shapes::*;
-use crate::stack::fetch;
 use crate::stand_in::{is_terminating, items, text};
 use crate::{Test, alone, tests};
 

@@ -6,13 +6,13 @@ use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Value, json};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::api::{Api, until};
 use crate::case::expect;
 use crate::control_plane::{ControlPlane, free_port, localize, read_manifests};
 use crate::driver;
 use crate::history::History;
+use crate::scrape::{fetch, metric};
 use crate::shapes::{kueue, plain, ray, urgent_class};
 use crate::stand_in::{merged, text};
 use crate::upstream::Upstream;
@@ -38,21 +38,6 @@ pub struct Stack {
     is_changed: AtomicBool,
 }
 
-/// The body of a plain HTTP GET, if it succeeds.
-pub async fn fetch(port: u16, path: &str) -> Result<String, String> {
-    let exchange = async {
-        let mut socket = tokio::net::TcpStream::connect(("127.0.0.1", port)).await?;
-        socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
-        let mut reply = String::new();
-        socket.read_to_string(&mut reply).await.map(|_| reply)
-    };
-    let reply = exchange.await.map_err(|error| error.to_string())?;
-    match reply.split_once("\r\n\r\n") {
-        Some((head, body)) if head.contains(" 200 ") => Ok(body.to_owned()),
-        _ => Err(reply),
-    }
-}
-
 impl Stack {
     pub async fn start() -> Self {
         let plane = ControlPlane::start(
@@ -61,7 +46,10 @@ impl Stack {
         .await;
         let upstream = Upstream::from_environment();
         match &upstream {
-            Some(upstream) => upstream.start(&plane).await,
+            Some(upstream) => {
+                upstream.start(&plane).await;
+                upstream.start_operator(&plane, &[]).await;
+            }
             None => plane.install_crds().await,
         }
         plane.start_controller_manager().await;
@@ -71,7 +59,7 @@ impl Stack {
             webhook_port: free_port(),
             metrics_port: free_port(),
             probe_port: free_port(),
-            kubeconfig: plane.folder.join("rayquota.kubeconfig"),
+            kubeconfig: plane.folder.join("rayquota-system-rayquota.kubeconfig"),
             is_changed: true.into(),
             upstream,
             plane,
@@ -126,11 +114,15 @@ impl Stack {
     }
 
     pub async fn install(&self) {
+        self.install_with_webhook_at(self.webhook_port).await;
+    }
+
+    pub async fn install_with_webhook_at(&self, port: u16) {
         let files = ["manifests/install.yaml"]
             .into_iter()
             .chain(self.upstream.is_none().then_some("manifests/embedded.yaml"));
         let manifests = files.flat_map(|file| read_manifests(Path::new(file))).collect();
-        self.api().install(&localize(manifests, self.webhook_port)).await;
+        self.api().install(&localize(manifests, port)).await;
         self.plane.kubeconfig_for("rayquota-system", "rayquota").await;
     }
 
@@ -194,16 +186,7 @@ impl Stack {
         .await;
     }
 
-    /// The sum of a series over the samples that have all of `labels`, each as `name="value"`.
     pub async fn metric(&self, series: &str, labels: &[&str]) -> f64 {
-        let page = fetch(self.metrics_port, "/metrics").await.unwrap();
-        let is_wanted = |line: &&str| {
-            line.split(['{', ' ']).next() == Some(series)
-                && labels.iter().all(|label| line.contains(label))
-        };
-        page.lines()
-            .filter(is_wanted)
-            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
-            .sum()
+        metric(self.metrics_port, series, labels).await.unwrap()
     }
 }

@@ -19,7 +19,6 @@ pub struct Api {
 #[derive(Debug)]
 pub struct Reply {
     pub body: Value,
-    #[allow(dead_code, reason = "the demo's cluster shares this file, and reads no warnings")]
     pub warnings: Vec<String>,
 }
 
@@ -30,6 +29,7 @@ pub fn api_version(kind: &str) -> &'static str {
         "Pod" | "Namespace" | "Node" | "Event" | "Secret" | "ConfigMap" | "ServiceAccount"
         | "LimitRange" => "v1",
         "Deployment" => "apps/v1",
+        "Lease" => "coordination.k8s.io/v1",
         "Role" | "RoleBinding" | "ClusterRole" | "ClusterRoleBinding" => {
             "rbac.authorization.k8s.io/v1"
         }

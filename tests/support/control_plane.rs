@@ -1,14 +1,15 @@
 //! Real etcd, kube-apiserver and kube-controller-manager, on loopback.
 
-use std::fs::{self, File};
+use std::fs;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::process::Command;
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::api::{Api, plural, until};
+use super::processes::Processes;
 use super::stand_in::text;
 
 const NAMESPACED_KINDS: [&str; 5] =
@@ -20,44 +21,8 @@ pub struct ControlPlane {
     pub folder: PathBuf,
     pub api: Api,
     pub processes: Processes,
-    url: String,
-}
-
-/// Children by name, which end when this is dropped.
-pub struct Processes {
-    logs: PathBuf,
-    running: Mutex<Vec<(String, Child)>>,
-}
-
-impl Processes {
-    pub fn spawn(&self, name: &str, command: &mut Command) {
-        let log = File::options()
-            .create(true)
-            .append(true)
-            .open(self.logs.join(format!("{name}.log")))
-            .unwrap();
-        let child = command.stdout(log.try_clone().unwrap()).stderr(log).spawn();
-        self.running.lock().push((
-            name.to_owned(),
-            child.unwrap_or_else(|error| panic!("cannot start {name}: {error}")),
-        ));
-    }
-
-    /// Kills those whose name starts with `prefix`, the latest first.
-    pub fn kill(&self, prefix: &str) {
-        let doomed: Vec<_> =
-            self.running.lock().extract_if(.., |(name, _)| name.starts_with(prefix)).collect();
-        for (_, mut child) in doomed.into_iter().rev() {
-            child.kill().ok();
-            child.wait().ok();
-        }
-    }
-}
-
-impl Drop for Processes {
-    fn drop(&mut self) {
-        self.kill("");
-    }
+    etcd: String,
+    port: u16,
 }
 
 /// From below the range that the kernel hands to outgoing connections, so that it stays free.
@@ -104,10 +69,10 @@ pub fn localize(manifests: Vec<Value>, webhook_port: u16) -> Vec<Value> {
     kept
 }
 
-fn write_kubeconfig(folder: &Path, url: &str, user: &str, token: &str) -> PathBuf {
+fn write_kubeconfig(folder: &Path, port: u16, user: &str, token: &str) -> PathBuf {
     let config = json!({
         "apiVersion": "v1", "kind": "Config", "current-context": "local",
-        "clusters": [{"name": "local", "cluster": {"server": url, "certificate-authority": folder.join("pki/apiserver.crt")}}],
+        "clusters": [{"name": "local", "cluster": {"server": format!("https://127.0.0.1:{port}"), "certificate-authority": folder.join("pki/apiserver.crt")}}],
         "users": [{"name": user, "user": {"token": token}}],
         "contexts": [{"name": "local", "context": {"cluster": "local", "user": user}}],
     });
@@ -116,22 +81,43 @@ fn write_kubeconfig(folder: &Path, url: &str, user: &str, token: &str) -> PathBu
     path
 }
 
+fn api_server(folder: &Path, etcd: &str, port: u16) -> Command {
+    let (mut command, dir) = (Command::new("kube-apiserver"), folder.display());
+    command
+        .args([
+            format!("--etcd-servers={etcd}"),
+            format!("--cert-dir={dir}/pki"),
+            format!("--secure-port={port}"),
+            format!("--token-auth-file={dir}/tokens.csv"),
+            format!("--service-account-key-file={dir}/accounts.pub"),
+            format!("--service-account-signing-key-file={dir}/accounts.key"),
+        ])
+        .args([
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            "--authorization-mode=RBAC",
+            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+            "--disable-admission-plugins=ServiceAccount",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            "--service-account-issuer=https://localhost",
+            "--etcd-compaction-interval=0",
+        ]);
+    command
+}
+
 impl ControlPlane {
     pub async fn start(folder: &Path) -> Self {
-        let processes = Processes { logs: folder.to_owned(), running: Mutex::default() };
+        let processes = Processes::new(folder);
         let [etcd, peers, port] = [free_port(), free_port(), free_port()];
-        let (url, etcd, dir) = (
-            format!("https://127.0.0.1:{port}"),
-            format!("http://127.0.0.1:{etcd}"),
-            folder.display(),
-        );
+        let (etcd, dir) = (format!("http://127.0.0.1:{etcd}"), folder.display());
         let token = format!("{:x}", fastrand::u128(..));
         fs::write(folder.join("tokens.csv"), format!("{token},admin,admin,system:masters\n"))
             .unwrap();
         let key = rcgen::KeyPair::generate().unwrap();
         fs::write(folder.join("accounts.key"), key.serialize_pem()).unwrap();
         fs::write(folder.join("accounts.pub"), key.public_key_pem()).unwrap();
-        let kubeconfig = write_kubeconfig(folder, &url, "admin", &token);
+        let kubeconfig = write_kubeconfig(folder, port, "admin", &token);
 
         processes.spawn(
             "etcd",
@@ -143,28 +129,7 @@ impl ControlPlane {
                 "--unsafe-no-fsync".to_owned(),
             ]),
         );
-        processes.spawn(
-            "apiserver",
-            Command::new("kube-apiserver")
-                .args([
-                    format!("--etcd-servers={etcd}"),
-                    format!("--cert-dir={dir}/pki"),
-                    format!("--secure-port={port}"),
-                    format!("--token-auth-file={dir}/tokens.csv"),
-                    format!("--service-account-key-file={dir}/accounts.pub"),
-                    format!("--service-account-signing-key-file={dir}/accounts.key"),
-                ])
-                .args([
-                    "--bind-address=127.0.0.1",
-                    "--advertise-address=127.0.0.1",
-                    "--endpoint-reconciler-type=none",
-                    "--authorization-mode=RBAC",
-                    "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
-                    "--disable-admission-plugins=ServiceAccount",
-                    "--service-cluster-ip-range=10.96.0.0/16",
-                    "--service-account-issuer=https://localhost",
-                ]),
-        );
+        processes.spawn("apiserver", &mut api_server(folder, &etcd, port));
         let has_key = async || {
             fs::metadata(folder.join("pki/apiserver.key"))
                 .map_err(|error| format!("{error}; see {dir}/apiserver.log"))
@@ -172,7 +137,15 @@ impl ControlPlane {
         until("the API server's certificate", has_key).await;
         let api = Api::connect(&kubeconfig).await;
         until("the API server ready", async || api.get("/readyz").await).await;
-        Self { folder: folder.to_owned(), api, processes, url }
+        Self { folder: folder.to_owned(), api, processes, etcd, port }
+    }
+
+    /// It comes back with no watch cache, so that a watch resumes from etcd and misses no state.
+    pub async fn restart_api_server(&self) {
+        self.processes.kill("apiserver");
+        let mut command = api_server(&self.folder, &self.etcd, self.port);
+        self.processes.spawn("apiserver", command.arg("--watch-cache=false"));
+        until("the API server ready", async || self.api.get("/readyz").await).await;
     }
 
     /// Waits for the CRDs first: the garbage collector learns of later ones only slowly.
@@ -202,7 +175,12 @@ impl ControlPlane {
             .call("POST", &path, &json!({"spec": {"expirationSeconds": 7 * 86400}}))
             .await
             .unwrap();
-        write_kubeconfig(&self.folder, &self.url, account, text(&reply.body["status"]["token"]))
+        write_kubeconfig(
+            &self.folder,
+            self.port,
+            &format!("{namespace}-{account}"),
+            text(&reply.body["status"]["token"]),
+        )
     }
 
     /// Upstream's CRDs from the folder that `RAYQUOTA_CRDS` names, or else ones with no schema.

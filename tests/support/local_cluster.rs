@@ -3,9 +3,12 @@
 //! When rayquota can be started, FOLDER has `admin.kubeconfig`, `rayquota.kubeconfig`, and `ports`
 //! with the webhook's port and two free ones.
 
+#![expect(dead_code, reason = "the tests use the rest of these modules")]
+
 mod api;
 mod control_plane;
 mod driver;
+mod processes;
 mod stand_in;
 
 use std::path::{Path, PathBuf};
@@ -32,7 +35,8 @@ async fn run(folder: &Path) {
         plane.api.install(&localize(read_manifests(Path::new(file)), webhook)).await;
     }
     plane.start_controller_manager().await;
-    plane.kubeconfig_for("rayquota-system", "rayquota").await;
+    let kubeconfig = plane.kubeconfig_for("rayquota-system", "rayquota").await;
+    std::fs::rename(kubeconfig, folder.join("rayquota.kubeconfig")).unwrap();
     driver::spawn(&plane.api, true);
     std::fs::write(folder.join("ports"), format!("{webhook} {} {}\n", free_port(), free_port()))
         .unwrap();

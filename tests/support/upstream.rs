@@ -6,14 +6,12 @@ use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use http_body_util::Full;
-use hyper::body::{Bytes, Incoming};
-use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
+use tokio::sync::OnceCell;
 
 use crate::api::{Api, collection, until};
 use crate::control_plane::{ControlPlane, free_port, localize, read_manifests};
+use crate::serving::{Request, Response, Server, reply};
 use crate::shapes::kueue;
 use crate::stand_in::{OUTCOME, merged, text};
 
@@ -21,6 +19,8 @@ pub struct Upstream {
     folder: PathBuf,
     webhook_port: u16,
     is_changed: AtomicBool,
+    /// The operator reaches every dashboard through this proxy, so its traffic stays here.
+    dashboards: OnceCell<Server>,
 }
 
 impl Upstream {
@@ -30,9 +30,15 @@ impl Upstream {
 
     pub fn from_environment() -> Option<Self> {
         let folder = std::env::var_os("RAYQUOTA_UPSTREAM")?.into();
-        Some(Self { folder, webhook_port: free_port(), is_changed: true.into() })
+        Some(Self {
+            folder,
+            webhook_port: free_port(),
+            is_changed: true.into(),
+            dashboards: OnceCell::new(),
+        })
     }
 
+    /// Installs both projects, and starts Kueue.
     pub async fn start(&self, plane: &ControlPlane) {
         plane
             .api
@@ -40,21 +46,24 @@ impl Upstream {
             .await;
         plane.install_folder(&self.folder.join("kuberay-crds")).await;
         self.restore(plane).await;
+    }
 
-        // The operator reaches every dashboard through this proxy, so its traffic stays here.
-        let dashboards = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    pub async fn start_operator(&self, plane: &ControlPlane, flags: &[&str]) {
+        plane.processes.kill("kuberay");
+        let api = plane.api.clone();
+        let dashboards = self
+            .dashboards
+            .get_or_init(|| Server::http(false, move |request| dashboard(api.clone(), request)))
+            .await;
         let mut operator = Command::new(self.folder.join("ray-operator"));
-        operator
-            .env_clear()
-            .env("HTTP_PROXY", format!("http://{}", dashboards.local_addr().unwrap()));
+        operator.env_clear().env("HTTP_PROXY", format!("http://127.0.0.1:{}", dashboards.port));
         operator.arg("--kubeconfig").arg(&plane.api.kubeconfig).args([
             "--enable-leader-election=false",
             "--metrics-addr=0",
             "--health-probe-bind-address=0",
             "--reconcile-concurrency=4",
         ]);
-        tokio::spawn(serve_dashboards(dashboards, plane.api.clone()));
-        plane.processes.spawn("kuberay", &mut operator);
+        plane.processes.spawn("kuberay", operator.args(flags));
     }
 
     pub async fn restore(&self, plane: &ControlPlane) {
@@ -78,6 +87,7 @@ impl Upstream {
             "apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration", "namespace": "kueue-system",
             "health": {"healthProbeBindAddress": "0"}, "metrics": {"bindAddress": "0"},
             "webhook": {"host": "127.0.0.1", "port": self.webhook_port, "certDir": certificates},
+            "controller": {"groupKindConcurrency": {"Job.batch": 5, "Pod": 5, "Workload.kueue.x-k8s.io": 10, "RayCluster.ray.io": 10}},
             "leaderElection": {"leaderElect": false},
             "featureGates": {"VisibilityOnDemand": false},
             "integrations": {
@@ -121,21 +131,7 @@ impl Upstream {
     }
 }
 
-async fn serve_dashboards(listener: TcpListener, api: Api) {
-    while let Ok((socket, _)) = listener.accept().await {
-        let api = api.clone();
-        let service = hyper::service::service_fn(move |request| dashboard(api.clone(), request));
-        tokio::spawn(
-            hyper::server::conn::http1::Builder::new()
-                .serve_connection(TokioIo::new(socket), service),
-        );
-    }
-}
-
-async fn dashboard(
-    api: Api,
-    request: http::Request<Incoming>,
-) -> Result<http::Response<Full<Bytes>>, String> {
+async fn dashboard(api: Api, request: Request) -> Result<Response, String> {
     let (path, host) = (request.uri().path(), request.uri().host().unwrap_or_default());
     let body = if path.contains("/api/serve/") {
         json!({"applications": {"app": {"name": "app", "status": "RUNNING", "deployments": {}}}})
@@ -148,5 +144,5 @@ async fn dashboard(
             .filter(|outcome| !outcome.is_empty());
         json!({"status": status.unwrap_or("RUNNING"), "job_id": "1", "submission_id": path.rsplit('/').next()})
     };
-    Ok(http::Response::new(body.to_string().into()))
+    Ok(reply(200, body))
 }

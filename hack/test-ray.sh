@@ -1,0 +1,14 @@
+#!/usr/bin/env bash
+# Tests submit and the drain on a real Ray, in namespaces that have no network but loopback and
+# that end with the tests. RAYQUOTA_RAY names a virtual environment with ray[default];
+# docs/development.md describes RAYQUOTA_UPSTREAM.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+: "${RAYQUOTA_RAY:?must name a virtual environment that has Ray}"
+: "${RAYQUOTA_UPSTREAM:?must name a folder with Kueue and the KubeRay operator}"
+source hack/lib/tools.sh
+need etcd kube-apiserver kube-controller-manager kubectl
+
+cargo test --locked --test e2e --no-run
+unshare --map-root-user --net --pid --fork --mount-proc \
+  sh -c 'ip link set lo up && cargo test --offline --locked --test e2e -- real_ray'

@@ -1,0 +1,147 @@
+//! A fresh control plane with one subject on it, and ways to measure a process.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::api::until;
+use crate::control_plane::{ControlPlane, free_port, localize, read_manifests};
+use crate::scrape::{fetch, metric};
+use crate::shapes::*;
+use crate::stand_in::merged;
+use crate::upstream::Upstream;
+
+pub const QUEUES: u32 = 10;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Subject {
+    /// Kueue on ready-made Workloads, which no integration can beat.
+    Floor,
+    BuiltIn,
+    Rayquota,
+}
+
+pub struct Stage {
+    pub plane: ControlPlane,
+    pub upstream: Option<Upstream>,
+    /// The webhook's, the metrics' and the probes'.
+    ports: [u16; 3],
+    _folder: TempDir,
+}
+
+pub fn report(what: &str, figure: f64, unit: &str) {
+    println!("  {what:<52} {figure:>9.2} {unit}");
+}
+
+pub fn namespace(index: u32) -> String {
+    format!("team{}", index % QUEUES)
+}
+
+/// Fault-tolerant, of about 3 KB, with a head and three workers in two groups.
+pub fn cluster(index: u32) -> Value {
+    let env: Value =
+        (0..12).map(|n| json!({"name": format!("SETTING_{n}"), "value": "v".repeat(30)})).collect();
+    let mut spec =
+        merged(&fault_tolerant(), &json!({"workerGroupSpecs": [group("cpu", 2), group("gpu", 1)]}));
+    for holder in ["/headGroupSpec", "/workerGroupSpecs/0", "/workerGroupSpecs/1"] {
+        spec.pointer_mut(holder).unwrap()["template"]["spec"]["containers"][0]["env"] = env.clone();
+    }
+    merged(
+        &ray("RayCluster", spec),
+        &json!({"metadata": {"name": format!("c{index}"), "namespace": namespace(index)}}),
+    )
+}
+
+impl Stage {
+    pub async fn set(subject: Subject) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let (plane, upstream) =
+            (ControlPlane::start(folder.path()).await, Upstream::from_environment());
+        assert!(
+            upstream.is_some() || subject == Subject::Rayquota,
+            "set RAYQUOTA_UPSTREAM to measure Kueue"
+        );
+        match &upstream {
+            Some(upstream) => upstream.start(&plane).await,
+            None => plane.install_crds().await,
+        }
+        if let Some(upstream) = upstream.as_ref().filter(|_| subject == Subject::BuiltIn) {
+            let frameworks =
+                ["batch/job", "pod", "ray.io/raycluster", "ray.io/rayjob", "ray.io/rayservice"];
+            upstream
+                .restart_kueue(
+                    &plane,
+                    json!({"integrations": {"frameworks": frameworks, "externalFrameworks": null}}),
+                )
+                .await;
+        }
+        let mut objects = vec![kueue("ResourceFlavor", "default", json!({}))];
+        for name in (0..QUEUES).map(namespace) {
+            let mut queue = cluster_queue(&name, &[("default", "1000000")]);
+            queue["spec"]["resourceGroups"][0]["flavors"][0]["resources"][1]["nominalQuota"] =
+                "1Pi".into();
+            let local = merged(
+                &kueue("LocalQueue", "queue", json!({"clusterQueue": name})),
+                &json!({"metadata": {"namespace": name}}),
+            );
+            objects.extend([
+                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}),
+                queue,
+                local,
+            ]);
+        }
+        plane.api.install(&objects).await;
+        let stage = Self { plane, upstream, ports: [(); 3].map(|()| free_port()), _folder: folder };
+        if subject == Subject::Rayquota {
+            for file in ["manifests/install.yaml", "manifests/embedded.yaml"] {
+                stage
+                    .plane
+                    .api
+                    .install(&localize(read_manifests(Path::new(file)), stage.ports[0]))
+                    .await;
+            }
+            let kubeconfig = stage.plane.kubeconfig_for("rayquota-system", "rayquota").await;
+            stage.start_rayquota(&kubeconfig, stage.upstream.is_none()).await;
+            let path = crate::api::collection("RayCluster", &namespace(0)) + "?dryRun=All";
+            until("the webhook", async || stage.plane.api.call("POST", &path, &cluster(0)).await)
+                .await;
+        }
+        stage
+    }
+
+    pub async fn start_rayquota(&self, kubeconfig: &Path, admits: bool) {
+        self.plane.processes.kill("rayquota");
+        let mut command = Command::new(env!("CARGO_BIN_EXE_rayquota"));
+        command.env_clear().args(["run", "--log-format=json", "--kubeconfig"]).arg(kubeconfig);
+        for (flag, port) in ["webhook", "metrics", "health-probe"].into_iter().zip(self.ports) {
+            command.arg(format!("--{flag}-bind-address=127.0.0.1:{port}"));
+        }
+        self.plane
+            .processes
+            .spawn("rayquota", command.args(admits.then_some("--admission=embedded")));
+        until("rayquota ready", async || fetch(self.ports[2], "/readyz").await).await;
+    }
+
+    pub async fn metric(&self, series: &str, labels: &[&str]) -> f64 {
+        metric(self.ports[1], &format!("rayquota_{series}"), labels).await.unwrap()
+    }
+
+    fn proc_file(&self, process: &str, file: &str) -> String {
+        fs::read_to_string(format!("/proc/{}/{file}", self.plane.processes.id(process))).unwrap()
+    }
+
+    /// User and system time. Linux counts it in hundredths of a second.
+    pub fn cpu_ms(&self, process: &str) -> f64 {
+        let ticks = self.proc_file(process, "stat");
+        ticks.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap() * 10.0).sum()
+    }
+
+    pub fn peak_mib(&self, process: &str) -> f64 {
+        let status = self.proc_file(process, "status");
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        line.trim().trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0
+    }
+}

@@ -1,0 +1,206 @@
+//! Seeded users' actions on two replicas, while processes are killed and paused and calls fail.
+//! The seed fixes the choices; how they interleave is up to the machine.
+
+mod faults;
+mod users;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+
+use crate::api::{Api, until};
+use crate::availability::lease;
+use crate::case::{Case, expect, is_cleanup};
+use crate::history::assert_covered;
+use crate::replicas::Replicas;
+use crate::serving::Server;
+use crate::stand_in::{has_condition, is_terminating, label, name, text};
+use crate::{Test, alone, audit, proxy, tests};
+use faults::Faults;
+
+const QUOTA: i64 = 12_000;
+const PACE: Duration = Duration::from_millis(400);
+const STEPS_PER_DISASTER: usize = 12;
+
+pub fn tests() -> Vec<Test> {
+    alone(tests![every_promise_survives])
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Disaster {
+    Kill,
+    Terminate,
+    Pause,
+    ExpireWatches,
+    RestartKueue,
+    RestartApiServer,
+}
+
+async fn every_promise_survives(case: &Case) {
+    let number = |name: &str, default: u64| {
+        std::env::var(name).map_or(default, |text| text.parse().unwrap())
+    };
+    let (mut random, steps) =
+        (Rng::with_seed(number("CHAOS_SEED", 1)), number("CHAOS_STEPS", 84) as usize);
+    case.excuse(was_never_placed);
+    case.set_quota(&format!("{QUOTA}m")).await;
+    let faults = Arc::new(Faults::new(Api::connect(&case.stack.kubeconfig).await, random.fork()));
+    let handler = Arc::clone(&faults);
+    let server = Server::http(false, move |request| Arc::clone(&handler).handle(request)).await;
+    let replicas =
+        Replicas::start(&case.stack, &proxy::kubeconfig(&case.stack.plane.folder, server.port))
+            .await;
+    for object in users::calm_objects() {
+        case.create(object).await;
+    }
+    case.reaches(5200, 5000).await;
+
+    faults.are_on.store(true, Ordering::SeqCst);
+    let mut disasters = Vec::new();
+    for round in 0..steps.div_ceil(STEPS_PER_DISASTER) {
+        if disasters.is_empty() {
+            use Disaster::*;
+            disasters =
+                vec![Kill, Kill, Terminate, Pause, ExpireWatches, RestartKueue, RestartApiServer];
+            random.shuffle(&mut disasters);
+        }
+        let (disaster, mut dice) = (disasters.remove(0), random.fork());
+        let actions = async {
+            for step in 0..STEPS_PER_DISASTER {
+                users::act(case, &mut random, round * STEPS_PER_DISASTER + step).await;
+                tokio::time::sleep(PACE).await;
+            }
+        };
+        tokio::join!(actions, strike(disaster, case, &replicas, &faults, &mut dice));
+    }
+    faults.are_on.store(false, Ordering::SeqCst);
+    eprintln!("{steps} actions, {} failed calls", faults.injected.load(Ordering::SeqCst));
+
+    // With room for all, whatever still waits was forgotten.
+    let under_quota = case.history().await;
+    case.end_jobs("").await;
+    case.set_quota("1000").await;
+    comes_to_rest(case, &faults).await;
+    let history = case.history().await;
+    assert_each_claim_covered(&history);
+    assert_never_overbooked(&under_quota);
+    assert_no_needless_restart(&history);
+
+    for object in users::everything(case).await {
+        case.delete(text(&object["kind"]), name(&object), "Background").await;
+    }
+    case.is_empty().await;
+    replicas.stop().await;
+}
+
+async fn strike(
+    disaster: Disaster,
+    case: &Case,
+    replicas: &Replicas<'_>,
+    faults: &Faults,
+    random: &mut Rng,
+) {
+    tokio::time::sleep(PACE * random.u32(0..8)).await;
+    let leader = replicas.leader().await;
+    match disaster {
+        Disaster::Kill => {
+            replicas.kill(leader);
+            if random.bool() {
+                replicas.leader().await;
+            }
+            replicas.revive(leader).await;
+        }
+        Disaster::Terminate => {
+            replicas.terminate(leader).await;
+            replicas.revive(leader).await;
+        }
+        Disaster::Pause => {
+            replicas.signal(leader, "STOP");
+            if random.bool() {
+                drop(replicas.leader().await)
+            } else {
+                tokio::time::sleep(PACE * 10).await
+            }
+            replicas.signal(leader, "CONT");
+        }
+        Disaster::RestartKueue if case.stack.upstream.is_some() => {
+            case.stack.restart_kueue(json!({})).await
+        }
+        Disaster::ExpireWatches | Disaster::RestartKueue => faults.expire_watches(),
+        Disaster::RestartApiServer => case.stack.plane.restart_api_server().await,
+    }
+}
+
+/// Nothing waits, leaks or is uncovered, and nothing is written over several renewals of the Lease.
+async fn comes_to_rest(case: &Case, faults: &Faults) {
+    until("rest", async || {
+        let writes = faults.writes.load(Ordering::SeqCst);
+        let (is_sound, status) =
+            case.stack.rayquota(&["status", "--check", "-n", &case.name]).await;
+        if !is_sound
+            || ["Waiting", "Starting", "Stopping", "Deleted"]
+                .iter()
+                .any(|state| status.contains(state))
+        {
+            return Err(status);
+        }
+        let mut renewals = BTreeSet::new();
+        until("renewals", async || {
+            renewals.insert(lease(case).await["renewTime"].to_string());
+            expect(renewals.len(), 5)
+        })
+        .await;
+        expect(faults.writes.load(Ordering::SeqCst) - writes, 0)
+    })
+    .await;
+}
+
+/// KubeRay cleans up after a cluster that was waiting or paused too, when it has no quota.
+fn was_never_placed(pod: &Value) -> bool {
+    is_cleanup(pod) && label(pod, "kueue.x-k8s.io/podset").is_empty()
+}
+
+fn claim(object: &Value) -> &str {
+    label(object, "rayquota.dev/claim")
+}
+
+/// Stricter than the sum over a namespace, where one object's spare quota hides another's gap.
+fn assert_each_claim_covered(history: &[(Value, bool)]) {
+    let mut by_claim: BTreeMap<&str, Vec<(Value, bool)>> = BTreeMap::new();
+    for state in history {
+        by_claim.entry(claim(&state.0)).or_default().push(state.clone());
+    }
+    by_claim.values().for_each(|states| assert_covered(states, was_never_placed));
+}
+
+fn assert_never_overbooked(history: &[(Value, bool)]) {
+    let mut used = BTreeMap::new();
+    for (pod, is_deleted) in
+        history.iter().filter(|(pod, _)| pod["kind"] == "Pod" && !was_never_placed(pod))
+    {
+        used.insert(text(&pod["metadata"]["uid"]), if *is_deleted { 0 } else { audit::used(pod) });
+        let total: i64 = used.values().sum();
+        assert!(total <= QUOTA, "{total}m in use after pod {} changed", name(pod));
+    }
+}
+
+/// A calm object's head may go only while its Workload is evicted.
+fn assert_no_needless_restart(history: &[(Value, bool)]) {
+    let (mut evicted, mut leaving) = (BTreeSet::new(), BTreeSet::new());
+    for (object, is_deleted) in history {
+        let is_calm_head =
+            name(object).starts_with(users::CALM) && label(object, "ray.io/node-type") == "head";
+        if has_condition(object, "Evicted") {
+            evicted.insert(claim(object));
+        } else if is_calm_head
+            && (*is_deleted || is_terminating(object))
+            && leaving.insert(text(&object["metadata"]["uid"]))
+        {
+            assert!(evicted.remove(claim(object)), "{} was restarted for no reason", name(object));
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! A real Ray, from the virtual environment that `RAYQUOTA_RAY` names. `hack/test-ray.sh` runs
+//! these where there is no network but loopback.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use crate::api::until;
+use crate::case::Case;
+use crate::control_plane::free_port;
+use crate::drain::{allow_reading_tokens, ask_to_delete, waiting_for_jobs, with_token};
+use crate::processes::signal;
+use crate::scrape::fetch;
+use crate::stand_in::{items, text};
+use crate::submit::{Submitting, scratch};
+use crate::{Test, alone, tests};
+
+const TOKEN: &str = "0123456789abcdef0123456789abcdef";
+
+pub fn tests() -> Vec<Test> {
+    if std::env::var_os("RAYQUOTA_RAY").is_none() {
+        return Vec::new();
+    }
+    alone(tests![it_answers_the_drain, it_runs_a_working_directory_with_awkward_arguments])
+}
+
+struct Head<'a> {
+    case: &'a Case,
+    port: u16,
+}
+
+impl<'a> Head<'a> {
+    async fn start(case: &'a Case) -> Self {
+        let head = Self { case, port: free_port() };
+        let start = format!(
+            "exec ray start --head --block --disable-usage-stats --num-cpus=1 --node-ip-address=127.0.0.1 --dashboard-host=127.0.0.1 --port={} --dashboard-port={}",
+            free_port(),
+            head.port
+        );
+        case.stack.plane.processes.spawn("head", &mut head.bash(&start));
+        until("Ray's dashboard", async || fetch(head.port, "/api/gcs_healthz").await).await;
+        head
+    }
+
+    fn bash(&self, script: &str) -> Command {
+        let programs = PathBuf::from(std::env::var_os("RAYQUOTA_RAY").unwrap()).join("bin");
+        let mut command = Command::new("/bin/bash");
+        command.env_clear().env("PATH", format!("{}:/usr/bin:/bin", programs.display()));
+        command.env("HOME", &self.case.stack.plane.folder).env("LANG", "C.UTF-8");
+        command.envs([
+            ("RAY_AUTH_MODE", "token"),
+            ("RAY_AUTH_TOKEN", TOKEN),
+            ("RAY_USAGE_STATS_ENABLED", "0"),
+        ]);
+        command.args(["-ce", script]);
+        command
+    }
+
+    async fn run(&self, script: &str) -> String {
+        let output = tokio::process::Command::from(self.bash(script)).output().await.unwrap();
+        let printed =
+            String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        assert!(output.status.success(), "{printed}");
+        printed
+    }
+
+    async fn stop(self) {
+        let processes = &self.case.stack.plane.processes;
+        signal(processes.id("head"), "TERM");
+        until("Ray's end", async || processes.exit_status("head").ok_or(String::new())).await;
+        processes.kill("head");
+    }
+}
+
+async fn it_answers_the_drain(case: &Case) {
+    let head = Head::start(case).await;
+    let address = format!("--address http://127.0.0.1:{}", head.port);
+    head.run(&format!("ray job submit {address} --no-wait --submission-id last -- sleep 600"))
+        .await;
+    allow_reading_tokens(case).await;
+    case.create(with_token(case, waiting_for_jobs("fault-tolerant", head.port), TOKEN).await).await;
+    case.reaches(2200, 2000).await;
+    ask_to_delete(case, json!({})).await.unwrap_err();
+    case.has_event("Draining", "these Ray jobs end: last").await;
+    case.assert_nothing_restarted().await;
+    head.run(&format!("ray job stop {address} last")).await;
+    case.is_empty().await;
+    case.has_event("Drained", "").await;
+    head.stop().await;
+}
+
+async fn it_runs_a_working_directory_with_awkward_arguments(case: &Case) {
+    let head = Head::start(case).await;
+    let program = "import json, os, sys\nprint('RESULT', json.dumps([sys.argv[1:], os.environ['TEXT'], open('data/a b.txt').read(), os.path.exists('secret.env')]))";
+    let folder = scratch(case, "project/main.py", program).replace("/main.py", "");
+    for (file, content) in
+        [("data/a b.txt", "payload"), ("secret.env", "no"), (".gitignore", "*.env")]
+    {
+        scratch(case, &format!("project/{file}"), content);
+    }
+    let awkward = [
+        "",
+        "two words",
+        "it's",
+        "\"q\"",
+        "$HOME",
+        "$(RAY_JOB_SUBMISSION_ID)",
+        "$$",
+        "`id`",
+        "a\\",
+        "x\ny",
+        "*",
+        ";",
+        "é",
+        "--",
+        "--no-wait",
+    ];
+    let variable = "$$ `id` $(PYTHONUNBUFFERED) \"q\" <é>";
+    let env = json!({"env_vars": {"TEXT": variable}}).to_string();
+    let flags = [
+        "--no-wait",
+        "--working-dir",
+        &folder,
+        "--runtime-env-json",
+        &env,
+        "--",
+        "python",
+        "main.py",
+    ];
+    Submitting::start(case, &[&flags[..], &awkward].concat()).exits(0, "Created").await;
+
+    // Play the kubelet: mount the zip, and run the command that the real operator wrote.
+    let mount = PathBuf::from(&folder).with_file_name("working-dir.zip");
+    let zip = case.only("ConfigMap").await["binaryData"]["working-dir.zip"].take();
+    fs::write(&mount, BASE64_STANDARD.decode(text(&zip)).unwrap()).unwrap();
+    let container = case.only("Job").await["spec"]["template"]["spec"]["containers"][0].take();
+    let dashboard = case.get("RayJob", "x").await["status"]["dashboardURL"].take();
+    let mut script = text(items(&container["args"]).last().unwrap()).replace("$$", "$");
+    for variable in items(&container["env"]) {
+        script =
+            script.replace(&format!("$({})", text(&variable["name"])), text(&variable["value"]));
+    }
+    let script = script.replace(text(&dashboard), &format!("127.0.0.1:{}", head.port));
+    let log = head.run(&script.replace("/rayquota/working-dir.zip", mount.to_str().unwrap())).await;
+    let result = log
+        .lines()
+        .find_map(|line| line.strip_prefix("RESULT "))
+        .unwrap_or_else(|| panic!("{log}"));
+    assert_eq!(
+        serde_json::from_str::<Value>(result).unwrap(),
+        json!([awkward, variable, "payload", false])
+    );
+    head.stop().await;
+}

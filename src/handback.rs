@@ -98,8 +98,8 @@ fn has_marks(meta: &Meta) -> bool {
     meta.labels
         .keys()
         .chain(meta.annotations.keys())
-        .chain(&meta.finalizers)
-        .any(|key| is_ours(key))
+        .chain(meta.finalizers.iter().map(String::as_str))
+        .any(is_ours)
 }
 
 fn remove_marks(meta: &mut Meta) {
@@ -127,7 +127,7 @@ fn give_to_kueue(workload: &mut Workload) {
     let is_live = !workload.is_finished() && !workload.meta.is_terminating();
     let meta = &mut workload.meta;
     let owner = meta.controller().map(|(_, owner)| owner.uid.as_str()).or(meta.label(keys::CLAIM));
-    meta.labels.insert(keys::JOB_UID.to_owned(), owner.unwrap_or_default().to_owned());
+    meta.labels.set(keys::JOB_UID, owner.unwrap_or_default().to_owned());
     meta.set_finalizer(keys::IN_USE_FINALIZER, is_live);
     remove_marks(meta);
 }

@@ -1,12 +1,8 @@
-use std::collections::BTreeMap;
-
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::{Deserialize, Serialize};
 
-use super::Kind;
-
-pub type StringMap = BTreeMap<String, String>;
+use super::{Kind, StringMap};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -37,15 +33,15 @@ pub struct Meta {
 
 impl Meta {
     pub fn label(&self, key: &str) -> Option<&str> {
-        self.labels.get(key).map(String::as_str)
+        self.labels.text(key)
     }
 
     pub fn annotation(&self, key: &str) -> Option<&str> {
-        self.annotations.get(key).map(String::as_str)
+        self.annotations.text(key)
     }
 
     pub fn annotate(&mut self, key: &str, value: impl Into<String>) {
-        self.annotations.insert(key.to_owned(), value.into());
+        self.annotations.set(key, value);
     }
 
     pub fn has_flag(&self, annotation: &str) -> bool {

@@ -14,13 +14,15 @@ mod quantity;
 mod queue;
 mod ray;
 mod resources;
+mod shared;
+mod small_map;
 mod template;
 mod workload;
 mod write;
 
 pub use deletion::{DeletionPolicy, DeletionRule};
 pub use drain::Awaited;
-pub use meta::{Meta, StringMap, short_hash};
+pub use meta::{Meta, short_hash};
 pub use object::{Kind, Object, decode, drop_nulls};
 pub use placement::{Placement, Started};
 pub use pod::{BatchJob, Pod, Role};
@@ -30,6 +32,9 @@ pub use queue::{
 };
 pub use ray::{ClusterSpec, JobSpec, JobState, Ray, Spec, SubmissionMode, WorkerGroup};
 pub use resources::Resources;
+use shared::Shared;
+use small_map::SmallMap;
+pub use small_map::StringMap;
 pub use template::{Container, PodSpec, Requirements, SchedulingGate, Template};
 pub use workload::{
     Admission, Assignment, Condition, ConditionType, PodSet, PriorityClassRef, TopologyRequest,

@@ -39,11 +39,11 @@ impl Placement {
     pub fn add_to(&self, template: &mut Template) {
         if !self.labels.is_empty() || !self.annotations.is_empty() {
             let meta = template.meta_mut();
-            meta.labels.extend(self.labels.clone());
-            meta.annotations.extend(self.annotations.clone());
+            meta.labels.extend(&self.labels);
+            meta.annotations.extend(&self.annotations);
         }
         let spec = &mut template.spec;
-        spec.node_selector.extend(self.node_selector.clone());
+        spec.node_selector.extend(&self.node_selector);
         for toleration in &self.tolerations {
             if !spec.tolerations.contains(toleration) {
                 spec.tolerations.push(toleration.clone());
@@ -74,9 +74,9 @@ impl Placement {
     }
 
     pub fn extend(&mut self, other: &Self) {
-        self.labels.extend(other.labels.clone());
-        self.annotations.extend(other.annotations.clone());
-        self.node_selector.extend(other.node_selector.clone());
+        self.labels.extend(&other.labels);
+        self.annotations.extend(&other.annotations);
+        self.node_selector.extend(&other.node_selector);
         let is_new = |toleration: &&Toleration| !self.tolerations.contains(toleration);
         let tolerations: Vec<Toleration> =
             other.tolerations.iter().filter(is_new).cloned().collect();
@@ -89,8 +89,8 @@ impl Placement {
         let theirs = &template.spec.node_selector;
         let mut ours = self.node_selector.iter();
         let conflict =
-            ours.find(|(key, value)| theirs.get(*key).is_some_and(|other| other != *value));
-        conflict.map(|(key, _)| key.as_str())
+            ours.find(|(key, value)| theirs.get(key).is_some_and(|other| other != *value));
+        conflict.map(|(key, _)| key)
     }
 }
 

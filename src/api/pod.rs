@@ -3,6 +3,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{Condition, Meta, PodSpec, Resources, SchedulingGate, StringMap, Template, keys};
 
+const KEPT_LABELS: [&str; 5] = [
+    keys::CLAIM,
+    keys::CLUSTER_QUEUE,
+    keys::RAY_CLUSTER,
+    keys::RAY_NODE_TYPE,
+    keys::RAY_ORIGIN_NAME,
+];
+
 /// What a pod does in a Ray object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -99,12 +107,17 @@ struct PodStatus {
 }
 
 impl From<WholePod> for Pod {
-    fn from(WholePod { metadata: meta, spec, status }: WholePod) -> Self {
+    fn from(WholePod { metadata: mut meta, spec, status }: WholePod) -> Self {
         let role = meta.label(keys::RAY_NODE_TYPE).and_then(Role::named).unwrap_or(Role::Submitter);
         let pod_set = match role {
             Role::Worker => Role::worker_set(meta.label(keys::RAY_GROUP).unwrap_or_default()),
             other => other.name().to_owned(),
         };
+        // Pods are by far the most numerous, and only a gated one is still to be placed.
+        if spec.scheduling_gates.is_empty() {
+            meta.labels = meta.labels.only(|key| KEPT_LABELS.contains(&key));
+            meta.annotations = StringMap::new();
+        }
         Self {
             meta,
             role,

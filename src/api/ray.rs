@@ -212,8 +212,8 @@ impl Ray {
         };
         let mut ray = whole.or_else(|fault| Self::salvage(kind, json, fault))?;
         // The copy that kubectl keeps is as large as the object, and the key is all we need.
-        if let Some(copy) = ray.meta.annotations.get_mut(keys::LAST_APPLIED) {
-            *copy = String::new();
+        if ray.meta.annotations.contains_key(keys::LAST_APPLIED) {
+            ray.meta.annotate(keys::LAST_APPLIED, "");
         }
         Ok(ray)
     }
@@ -333,7 +333,7 @@ impl Ray {
     }
 
     pub fn selected_cluster(&self) -> Option<&str> {
-        self.job()?.cluster_selector.get(keys::RAY_CLUSTER).map(String::as_str)
+        self.job()?.cluster_selector.text(keys::RAY_CLUSTER)
     }
 
     /// Does not block deletion: a Workload outlives its owner for as long as the pods do.

@@ -1,13 +1,12 @@
-use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Quantity;
+use super::{Quantity, SmallMap};
 
 /// Amounts by resource name. A missing resource counts as zero.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
-pub struct Resources(BTreeMap<String, Quantity>);
+pub struct Resources(SmallMap<Quantity>);
 
 impl Resources {
     pub fn new(millicores: i64, mebibytes: i64) -> Self {
@@ -22,7 +21,7 @@ impl Resources {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, Quantity)> {
-        self.0.iter().map(|(name, amount)| (name.as_str(), *amount))
+        self.0.iter().map(|(name, amount)| (name, *amount))
     }
 
     pub fn get(&self, name: &str) -> Quantity {
@@ -30,20 +29,20 @@ impl Resources {
     }
 
     pub fn add(&mut self, other: &Self) {
-        self.merge(other, |ours, theirs| ours.unwrap_or_default() + theirs);
+        self.0.merge(&other.0, |ours, theirs| *ours + *theirs);
     }
 
     pub fn raise_to(&mut self, other: &Self) {
-        self.merge(other, |ours, theirs| theirs.max(ours.unwrap_or_default()));
+        self.0.merge(&other.0, |ours, theirs| *theirs.max(ours));
     }
 
     /// Takes from `defaults` the resources that are not named here.
     pub fn fill_from(&mut self, defaults: &Self) {
-        self.merge(defaults, Option::unwrap_or);
+        self.0.merge(&defaults.0, |ours, _| *ours);
     }
 
     pub fn map(&self, change: impl Fn(Quantity) -> Quantity) -> Self {
-        self.iter().map(|(name, amount)| (name, change(amount))).collect()
+        Self(self.0.map(|amount| change(*amount)))
     }
 
     pub fn times(&self, count: u32) -> Self {
@@ -55,18 +54,11 @@ impl Resources {
         let differences = self.iter().map(|(name, amount)| (name, amount - limit.get(name)));
         differences.filter(|(_, excess)| *excess > Quantity::ZERO).collect()
     }
-
-    fn merge(&mut self, other: &Self, combine: impl Fn(Option<Quantity>, Quantity) -> Quantity) {
-        for (name, theirs) in other.iter() {
-            let combined = combine(self.0.get(name).copied(), theirs);
-            self.0.insert(name.to_owned(), combined);
-        }
-    }
 }
 
 impl<'a> FromIterator<(&'a str, Quantity)> for Resources {
     fn from_iter<I: IntoIterator<Item = (&'a str, Quantity)>>(amounts: I) -> Self {
-        Self(amounts.into_iter().map(|(name, amount)| (name.to_owned(), amount)).collect())
+        Self(amounts.into_iter().collect())
     }
 }
 

@@ -2,18 +2,20 @@
 //!
 //! Leaving out `env`, commands and probes keeps Workloads small, and copies no passwords into them.
 
+use std::hash::{Hash, Hasher};
+
 use k8s_openapi::api::core::v1::Toleration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Meta, Quantity, Resources, StringMap};
+use super::{Meta, Quantity, Resources, Shared, StringMap};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub struct Template {
     /// Stays `Some` even when empty, so that a patch never replaces fields that we do not keep.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub metadata: Option<TemplateMeta>,
-    pub spec: PodSpec,
+    pub spec: Shared<PodSpec>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -97,7 +99,7 @@ impl Template {
     /// The template that an existing pod amounts to.
     pub fn of_pod(meta: &Meta, spec: PodSpec) -> Self {
         let (labels, annotations) = (meta.labels.clone(), meta.annotations.clone());
-        Self { metadata: Some(TemplateMeta { labels, annotations }), spec }
+        Self { metadata: Some(TemplateMeta { labels, annotations }), spec: spec.into() }
     }
 }
 
@@ -111,6 +113,15 @@ impl Requirements {
         let mut requests = self.requests.clone();
         requests.fill_from(&self.limits);
         requests
+    }
+}
+
+impl Eq for PodSpec {}
+
+/// By its JSON, so that `1Ki` and `1024` are not pooled as one: digests depend on the spelling.
+impl Hash for PodSpec {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        serde_json::to_vec(self).ok().hash(state);
     }
 }
 

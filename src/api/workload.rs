@@ -162,7 +162,7 @@ impl Condition {
 impl PodSet {
     pub fn role(&self) -> Role {
         // The label tells a worker group that is called "submitter" from a real submitter.
-        let labelled = self.template.meta().labels.get(keys::RAY_NODE_TYPE);
+        let labelled = self.template.meta().labels.text(keys::RAY_NODE_TYPE);
         Role::named(labelled.unwrap_or(&self.name)).unwrap_or(Role::Worker)
     }
 

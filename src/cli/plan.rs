@@ -131,11 +131,9 @@ fn plan_files(options: &Options) -> anyhow::Result<ExitCode> {
     let verdicts =
         verdicts(&world, &planned.iter().map(|planned| &planned.workload).collect::<Vec<_>>());
     for (planned, verdict) in planned.iter_mut().zip(verdicts) {
-        planned
-            .workload
-            .meta
-            .annotations
-            .extend(verdict.map(|verdict| (VERDICT.to_owned(), verdict)));
+        if let Some(verdict) = verdict {
+            planned.workload.meta.annotate(VERDICT, verdict);
+        }
     }
     if rays.is_empty() && !has_failed {
         output::complain("warning", "found no RayCluster, RayJob or RayService");
@@ -153,8 +151,10 @@ fn plan_files(options: &Options) -> anyhow::Result<ExitCode> {
 fn plan_one(file: &str, ray: &Ray, context: &Context) -> Option<Planned> {
     let mut ray = switch::unplaced(ray);
     ray.meta.uid.clear();
-    if context.catalog.local_queue(&ray.meta.namespace, "default").is_some() {
-        ray.meta.labels.entry(keys::QUEUE.to_owned()).or_insert_with(|| "default".to_owned());
+    if context.catalog.local_queue(&ray.meta.namespace, "default").is_some()
+        && ray.meta.label(keys::QUEUE).is_none()
+    {
+        ray.meta.labels.set(keys::QUEUE, "default");
     }
     let sets = pod_sets(&ray, &context.rules(&ray.meta.namespace));
     for fault in faults(&ray, &sets, context.catalog.pod_set_limit) {

@@ -85,19 +85,24 @@ fn is_adopted(workload: &Workload) -> bool {
 fn added_by_kueue(workload: &Workload, template: &Template) -> Placement {
     let updates =
         || workload.status.admission_checks.iter().flat_map(|check| &check.pod_set_updates);
-    let is_kueues = |key: &String| {
+    let is_kueues = |key: &str| {
         key.starts_with(keys::KUEUE_PREFIX)
             || updates().any(|update| {
                 update.placement.labels.contains_key(key)
                     || update.placement.annotations.contains_key(key)
             })
     };
-    let (meta, spec) = (template.meta().clone(), template.spec.clone());
+    let (meta, spec) = (template.meta(), &template.spec);
     Placement {
-        labels: meta.labels.into_iter().filter(|(key, _)| is_kueues(key)).collect(),
-        annotations: meta.annotations.into_iter().filter(|(key, _)| is_kueues(key)).collect(),
-        node_selector: spec.node_selector,
-        tolerations: spec.tolerations,
-        gates: spec.scheduling_gates.into_iter().map(|gate| gate.name).filter(is_kueues).collect(),
+        labels: meta.labels.only(is_kueues),
+        annotations: meta.annotations.only(is_kueues),
+        node_selector: spec.node_selector.clone(),
+        tolerations: spec.tolerations.clone(),
+        gates: spec
+            .scheduling_gates
+            .iter()
+            .map(|gate| gate.name.clone())
+            .filter(|name| is_kueues(name))
+            .collect(),
     }
 }

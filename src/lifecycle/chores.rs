@@ -66,7 +66,7 @@ impl Situation<'_> {
             .filter(|pod| !pod.ended && pod.meta.label(keys::CLAIM).is_none());
         let label = |pod: &&Pod| {
             edit_pod(pod, |pod| {
-                pod.meta_mut().labels.insert(keys::CLAIM.to_owned(), self.claim.id.uid.clone());
+                pod.meta_mut().labels.set(keys::CLAIM, self.claim.id.uid.clone());
             })
         };
         Step::batch("label-pods", unlabelled.map(label))

@@ -36,11 +36,12 @@ impl Applicant<'_> {
             namespace: owner.namespace.clone(),
             ..Meta::default()
         };
-        let is_copied =
-            |key: &String| context.config.label_keys_to_copy.contains(key) && key != keys::JOB_UID;
-        meta.labels.extend(owner.labels.clone().into_iter().filter(|(key, _)| is_copied(key)));
-        meta.annotations
-            .extend(owner.annotations.clone().into_iter().filter(|(key, _)| is_passed_on(key)));
+        let is_copied = |key: &str| {
+            context.config.label_keys_to_copy.iter().any(|copied| copied == key)
+                && key != keys::JOB_UID
+        };
+        meta.labels = owner.labels.only(is_copied);
+        meta.annotations = owner.annotations.only(is_passed_on);
         meta.set_flag(keys::ELASTIC, self.subject.is_elastic());
         if !owner.uid.is_empty() {
             meta.owner_references.push(self.owner.owner_reference());
@@ -89,7 +90,7 @@ impl Applicant<'_> {
 }
 
 pub fn mark_as_ours(meta: &mut Meta, claim: &str) {
-    meta.labels.insert(keys::CLAIM.to_owned(), claim.to_owned());
+    meta.labels.set(keys::CLAIM, claim.to_owned());
     meta.set_finalizer(keys::PODS_FINALIZER, true);
 }
 

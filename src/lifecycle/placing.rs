@@ -16,7 +16,7 @@ pub fn placement(
     let Some(assignment) = workload.assignment(&set.name) else { return Ok(placement) };
 
     let mut sources = Vec::new();
-    for name in assignment.flavors.values() {
+    for name in assignment.flavors.texts() {
         let flavor = catalog
             .flavor(name)
             .ok_or_else(|| format!("ResourceFlavor {name:?} does not exist"))?;
@@ -77,7 +77,7 @@ fn topology(set: &PodSet, assigned: &Value) -> Placement {
         .iter()
         .any(|mode| request.is_some_and(|r| r.contains_key(*mode)))
     {
-        placement.annotations.insert(keys::UNCONSTRAINED_TOPOLOGY.to_owned(), "true".to_owned());
+        placement.annotations.set(keys::UNCONSTRAINED_TOPOLOGY, "true".to_owned());
     }
     match set.role() {
         Role::Head | Role::Worker => placement.gates.push(keys::TOPOLOGY_GATE.to_owned()),

@@ -234,14 +234,14 @@ fn update(waiting: &Workload, draft: &Workload) -> Step {
         .meta
         .annotations
         .keys()
-        .filter(|key| draft::is_passed_on(key) || ours.contains(&key.as_str()));
+        .filter(|key| draft::is_passed_on(key) || ours.contains(key));
     let mut annotations: serde_json::Map<String, Value> =
-        outdated.map(|key| (key.clone(), Value::Null)).collect();
+        outdated.map(|key| (key.to_owned(), Value::Null)).collect();
     // Kueue lets an admission gate be removed, but never added.
     let is_allowed =
-        |key: &String| key != keys::GATED_BY || waiting.meta.annotations.contains_key(key);
+        |key: &str| key != keys::GATED_BY || waiting.meta.annotations.contains_key(key);
     let current = draft.meta.annotations.iter().filter(|(key, _)| is_allowed(key));
-    annotations.extend(current.map(|(key, value)| (key.clone(), json!(value))));
+    annotations.extend(current.map(|(key, value)| (key.to_owned(), json!(value))));
     let spec = &draft.spec;
     let body = json!({
         "metadata": {"labels": draft.meta.labels, "annotations": annotations},

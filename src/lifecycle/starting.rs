@@ -87,7 +87,7 @@ impl Situation<'_> {
         let assignments =
             workload.status.admission.iter().flat_map(|admission| &admission.pod_set_assignments);
         assignments
-            .flat_map(|set| set.flavors.values())
+            .flat_map(|set| set.flavors.texts())
             .any(|name| self.context.catalog.flavor(name).is_none())
     }
 

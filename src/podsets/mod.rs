@@ -69,7 +69,8 @@ pub fn submitter_set(ray: &Ray, rules: &Rules) -> Option<PodSet> {
 fn head_template(ray: &Ray, cluster: &ClusterSpec) -> Template {
     let mut pod = cluster.head_group_spec.template.clone();
     if ray.job().is_some_and(|job| job.submission_mode == SubmissionMode::SidecarMode) {
-        pod.spec.containers.push(injected::submitter(ray_image(&pod)));
+        let submitter = injected::submitter(ray_image(&pod));
+        pod.spec.containers.push(submitter);
     }
     pod
 }
@@ -77,7 +78,8 @@ fn head_template(ray: &Ray, cluster: &ClusterSpec) -> Template {
 fn head_pod(ray: &Ray, cluster: &ClusterSpec, config: &Config) -> Template {
     let mut pod = head_template(ray, cluster);
     if cluster.enable_in_tree_autoscaling {
-        pod.spec.containers.push(injected::autoscaler(ray_image(&pod), cluster));
+        let autoscaler = injected::autoscaler(ray_image(&pod), cluster);
+        pod.spec.containers.push(autoscaler);
     }
     inject(&mut pod, cluster, &config.kuberay.head_sidecar_containers);
     pod
@@ -86,10 +88,10 @@ fn head_pod(ray: &Ray, cluster: &ClusterSpec, config: &Config) -> Template {
 fn worker_pod(group: &WorkerGroup, cluster: &ClusterSpec, config: &Config) -> Template {
     let mut pod = group.template.clone();
     if config.kuberay.init_container_injection {
-        pod.spec.init_containers.push(injected::wait_for_gcs(ray_image(&pod)));
+        pod.spec.init_containers.push(injected::wait_for_gcs(ray_image(&group.template)));
     }
     inject(&mut pod, cluster, &config.kuberay.worker_sidecar_containers);
-    pod.meta_mut().labels.insert(keys::RAY_NODE_TYPE.to_owned(), Role::Worker.name().to_owned());
+    pod.meta_mut().labels.set(keys::RAY_NODE_TYPE, Role::Worker.name().to_owned());
     pod
 }
 
@@ -111,7 +113,7 @@ fn submitter_pod(job: &JobSpec) -> Template {
         let head = job.ray_cluster_spec.as_ref().map(|cluster| &cluster.head_group_spec.template);
         let containers = vec![injected::submitter(head.map(ray_image).unwrap_or_default())];
         let spec = PodSpec { containers, restart_policy: "Never".to_owned(), ..PodSpec::default() };
-        Template { metadata: None, spec }
+        Template { metadata: None, spec: spec.into() }
     })
 }
 
@@ -146,7 +148,7 @@ fn single(role: Role, mut template: Template, rules: &Rules) -> PodSet {
 /// Spells out each request as the API server would. Left to itself, Kueue lets a LimitRange's
 /// default beat an explicit limit, which real pods do not.
 fn finish(name: &str, count: u32, mut template: Template, rules: &Rules) -> PodSet {
-    let spec = &mut template.spec;
+    let spec = &mut *template.spec;
     for container in spec.init_containers.iter_mut().chain(&mut spec.containers) {
         container.resources.requests = container.resources.effective();
         container.resources.requests.fill_from(&rules.default_requests);

@@ -11,7 +11,7 @@ const MODES: [(&str, &str); 3] = [
 ];
 
 pub fn request(template: &Template) -> Result<Option<TopologyRequest>, String> {
-    let get = |key: &str| template.meta().annotations.get(key).map(String::as_str);
+    let get = |key: &str| template.meta().annotations.text(key);
     let parsed = |key: &str, text: &str, is_valid: fn(&Value) -> bool, expected: &str| {
         let value = serde_json::from_str(text).ok().filter(is_valid);
         value.ok_or_else(|| format!("{key} is {text:?}; it must be {expected}"))
@@ -72,5 +72,5 @@ pub fn loosen(template: &mut Template) {
     }
     let annotations = &mut template.meta_mut().annotations;
     annotations.retain(|key, _| !key.starts_with(keys::POD_SET_PREFIX));
-    annotations.insert(keys::UNCONSTRAINED_TOPOLOGY.to_owned(), "true".to_owned());
+    annotations.set(keys::UNCONSTRAINED_TOPOLOGY, "true".to_owned());
 }

@@ -37,9 +37,9 @@ impl<'a> Ledger<'a> {
 
     fn charge(&mut self, assignment: &Assignment, amounts: &Resources) {
         for (resource, amount) in amounts.iter() {
-            if let Some(flavor) = assignment.flavors.get(resource) {
+            if let Some(flavor) = assignment.flavors.text(resource) {
                 self.used
-                    .entry(flavor.clone())
+                    .entry(flavor.to_owned())
                     .or_default()
                     .add(&Resources::from_iter([(resource, amount)]));
             }
@@ -121,11 +121,9 @@ impl<'a> Ledger<'a> {
                 group,
                 set,
                 &asked,
-                earlier.and_then(|earlier| earlier.flavors.get(first)),
+                earlier.and_then(|earlier| earlier.flavors.text(first)),
             )?;
-            assignment
-                .flavors
-                .extend(asked.iter().map(|(resource, _)| (resource.to_owned(), flavor.to_owned())));
+            asked.iter().for_each(|(resource, _)| assignment.flavors.set(resource, flavor));
             assignment.resource_usage.add(&asked);
         }
         Ok(assignment)
@@ -137,7 +135,7 @@ impl<'a> Ledger<'a> {
         group: &'g ResourceGroup,
         set: &PodSet,
         asked: &Resources,
-        required: Option<&String>,
+        required: Option<&str>,
     ) -> Result<&'g str, String> {
         let (mut suitable, mut reasons) = (Vec::new(), Vec::new());
         for quota in

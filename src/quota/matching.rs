@@ -14,9 +14,7 @@ pub fn mismatch(pod: &PodSpec, flavor: &Flavor) -> Option<String> {
     {
         return Some(format!("its taint {} is not tolerated", taint.key));
     }
-    let agrees = |(key, value): (&String, &String)| {
-        flavor.node_labels.get(key).is_none_or(|label| label == value)
-    };
+    let agrees = |(key, value)| flavor.node_labels.get(key).is_none_or(|label| label == value);
     let required = &pod.affinity["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
     let terms = required["nodeSelectorTerms"].as_array().filter(|terms| !terms.is_empty());
     let meets_term = |term: &Value| {
@@ -39,7 +37,7 @@ fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
 }
 
 fn meets(flavor: &Flavor, rule: &Value) -> bool {
-    let Some(label) = rule["key"].as_str().and_then(|key| flavor.node_labels.get(key)) else {
+    let Some(label) = rule["key"].as_str().and_then(|key| flavor.node_labels.text(key)) else {
         return true;
     };
     let is_listed = rule["values"].as_array().into_iter().flatten().any(|value| value == label);

@@ -43,7 +43,7 @@ fn outcome(queue: Value, flavors: &[Value], batches: &[&[Value]]) -> Vec<String>
     assert_eq!(round(&world, Timestamp::UNIX_EPOCH).writes, [], "it never comes to rest");
     let describe = |workload: &Workload| match (workload.eviction(), workload.assignment("main")) {
         (Some(_), _) => "evicted".to_owned(),
-        (None, Some(assigned)) => assigned.flavors["cpu"].clone(),
+        (None, Some(assigned)) => assigned.flavors.text("cpu").unwrap().to_owned(),
         (None, None) => {
             workload.condition("QuotaReserved").map_or("untried".to_owned(), |c| c.message.clone())
         }

@@ -67,7 +67,7 @@ pub fn usage(claim: &Claim, context: &Context) -> Vec<Line> {
             workload
                 .assignment(&set.name)
                 .into_iter()
-                .flat_map(|set| set.flavors.values().cloned()),
+                .flat_map(|set| set.flavors.texts().map(str::to_owned)),
         );
     }
     for workload in

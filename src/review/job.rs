@@ -21,7 +21,7 @@ pub fn review_job(job: &BatchJob, owner: &Ray, claim: &Claim, context: &Context)
     } else {
         place_cleanup(pod, owner, &situation, context);
     }
-    pod.meta_mut().labels.insert(keys::CLAIM.to_owned(), claim.id.uid.clone());
+    pod.meta_mut().labels.set(keys::CLAIM, claim.id.uid.clone());
     job
 }
 
@@ -38,7 +38,7 @@ fn place_cleanup(pod: &mut Template, cluster: &Ray, situation: &Situation, conte
         if let Some(domain) =
             workload.assignment(&set.name).and_then(|set| set.topology_assignment.as_ref())
         {
-            own.node_selector.extend(first_domain(domain));
+            own.node_selector.extend(&first_domain(domain));
         }
         own.add_to(pod);
     }

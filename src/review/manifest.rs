@@ -2,10 +2,12 @@
 //!
 //! We overwrite `suspend` and a waiting job's policy, so their values alone do not show intent.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::api::{Ray, StringMap, decode, keys};
+use crate::api::{Ray, decode, keys};
 use crate::lifecycle::switch::Policy;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -25,7 +27,7 @@ struct Stored {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct StoredMeta {
-    annotations: StringMap,
+    annotations: BTreeMap<String, String>,
     managed_fields: Vec<Value>,
 }
 

@@ -112,7 +112,7 @@ impl Review<'_> {
                 .push(format!("the label {} cannot be removed; it stays {queue:?}", keys::QUEUE));
         }
         if let Some(queue) = kept.or(takes_default.then_some("default")) {
-            meta.labels.insert(keys::QUEUE.to_owned(), queue.to_owned());
+            meta.labels.set(keys::QUEUE, queue.to_owned());
         }
     }
 
@@ -150,14 +150,14 @@ impl Review<'_> {
     /// A group's `labels` beat its template's, so they could charge its pods to another claim.
     fn drop_forged_labels(&mut self) {
         self.object.edit_templates(|_, template| {
-            template.metadata.iter_mut().for_each(|meta| drop(meta.labels.remove(keys::CLAIM)));
+            template.metadata.iter_mut().for_each(|meta| meta.labels.remove(keys::CLAIM));
         });
         if let Some(cluster) = self.object.cluster_mut() {
             cluster.head_group_spec.labels.remove(keys::CLAIM);
             cluster
                 .worker_group_specs
                 .iter_mut()
-                .for_each(|group| drop(group.labels.remove(keys::CLAIM)));
+                .for_each(|group| group.labels.remove(keys::CLAIM));
         }
     }
 

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use crate::api::{Flavor, Kind, LocalQueue, Resources, Setting, StringMap, Target};
+use crate::api::{Flavor, Kind, LocalQueue, Resources, Setting, Target};
 
 /// What admins have set up: namespaces, queues, flavors, priorities and limits.
 #[derive(Clone, Debug)]
@@ -45,9 +45,9 @@ impl Catalog {
             .map(|(target, setting)| (target.name.as_str(), setting))
     }
 
-    pub fn namespace_labels(&self, name: &str) -> StringMap {
+    pub fn namespace_labels(&self, name: &str) -> BTreeMap<String, String> {
         match self.get(&Target::new(Kind::Namespace, "", name)) {
-            Some(Setting::Namespace { labels, .. }) => labels.clone(),
+            Some(Setting::Namespace { labels, .. }) => labels.to_map(),
             _ => [("kubernetes.io/metadata.name".to_owned(), name.to_owned())].into(),
         }
     }

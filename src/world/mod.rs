@@ -5,6 +5,7 @@ mod claim;
 mod lag;
 mod links;
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -22,7 +23,8 @@ pub struct World {
     pub catalog: Arc<Catalog>,
     /// By UID.
     objects: BTreeMap<String, Arc<Object>>,
-    index: BTreeSet<(Link, String)>,
+    /// Each list is sorted by UID, and none is empty.
+    index: BTreeMap<Link, Vec<Arc<Object>>>,
 }
 
 impl World {
@@ -65,7 +67,8 @@ impl World {
             _ => {}
         }
         let mut touched = self.forget(&uid);
-        let object = Arc::new(object);
+        // A clone has none of the spare capacity that decoding leaves.
+        let object = Arc::new(object.clone());
         self.insert(Arc::clone(&object));
         touched.extend(self.claims_touched_by(&object));
         touched
@@ -81,7 +84,11 @@ impl World {
     fn insert(&mut self, object: Arc<Object>) {
         self.forget(&object.meta().uid);
         let uid = &object.meta().uid;
-        self.index.extend(links(&object).into_iter().map(|link| (link, uid.clone())));
+        for link in links(&object) {
+            let members = self.index.entry(link).or_default();
+            let place = members.partition_point(|other| other.meta().uid < *uid);
+            members.insert(place, Arc::clone(&object));
+        }
         self.objects.insert(uid.clone(), object);
     }
 
@@ -95,7 +102,12 @@ impl World {
     pub fn forget(&mut self, uid: &str) -> BTreeSet<ClaimId> {
         let Some(old) = self.objects.remove(uid) else { return BTreeSet::new() };
         for link in links(&old) {
-            self.index.remove(&(link, uid.to_owned()));
+            if let Entry::Occupied(mut members) = self.index.entry(link) {
+                members.get_mut().retain(|other| !Arc::ptr_eq(other, &old));
+                if members.get().is_empty() {
+                    members.remove();
+                }
+            }
         }
         self.claims_touched_by(&old)
     }
@@ -157,9 +169,7 @@ impl World {
     }
 
     fn linked(&self, link: Link) -> impl Iterator<Item = &Object> {
-        (self.index.range((link.clone(), String::new())..))
-            .take_while(move |(other, _)| *other == link)
-            .filter_map(|(_, uid)| self.objects.get(uid).map(Arc::as_ref))
+        self.index.get(&link).into_iter().flatten().map(Arc::as_ref)
     }
 
     pub fn claims(&self) -> BTreeSet<ClaimId> {
@@ -171,7 +181,7 @@ impl World {
     }
 
     fn claims_from(&self, namespace: &str) -> impl Iterator<Item = &ClaimId> {
-        let first = (Link::Claim(ClaimId::new(namespace, "")), String::new());
+        let first = Link::Claim(ClaimId::new(namespace, ""));
         self.index.range(first..).map_while(|(link, _)| match link {
             Link::Claim(id) => Some(id),
             _ => None,

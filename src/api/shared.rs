@@ -1,0 +1,100 @@
+//! Values that are stored once, however many objects have them.
+//!
+//! Most of what a cache of Ray objects holds is the same few label keys, label values and pod specs.
+
+use std::cell::RefCell;
+use std::hash::Hash;
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, Weak};
+use std::thread::LocalKey;
+
+use serde::{Deserialize, Deserializer, Serialize};
+use weak_table::WeakHashSet;
+
+use super::PodSpec;
+
+/// Reads like a `T`. Changing it first makes a private copy.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Shared<T>(Arc<T>);
+
+type Pool<T> = RefCell<WeakHashSet<Weak<T>>>;
+
+pub trait Pooled: Clone + Eq + Hash + 'static {
+    fn pool() -> &'static LocalKey<Pool<Self>>;
+}
+
+impl Pooled for String {
+    fn pool() -> &'static LocalKey<Pool<Self>> {
+        thread_local!(static POOL: Pool<String> = Pool::default());
+        &POOL
+    }
+}
+
+impl Pooled for PodSpec {
+    fn pool() -> &'static LocalKey<Pool<Self>> {
+        thread_local!(static POOL: Pool<PodSpec> = Pool::default());
+        &POOL
+    }
+}
+
+impl<T: Pooled> From<T> for Shared<T> {
+    fn from(value: T) -> Self {
+        T::pool().with_borrow_mut(|pool| {
+            Self(pool.get(&value).unwrap_or_else(|| {
+                // A clone has no spare capacity.
+                let first = Arc::new(value.clone());
+                pool.insert(Arc::clone(&first));
+                first
+            }))
+        })
+    }
+}
+
+impl<'de, T: Pooled + Deserialize<'de>> Deserialize<'de> for Shared<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        T::deserialize(deserializer).map(Self::from)
+    }
+}
+
+impl<T> Deref for Shared<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T: Clone> DerefMut for Shared<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        // This also takes the value out of the pool, which has only a weak reference.
+        Arc::make_mut(&mut self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn spec(memory: &str) -> Shared<PodSpec> {
+        serde_json::from_value(json!({"overhead": {"memory": memory}})).unwrap()
+    }
+
+    #[test]
+    fn equal_values_share_until_one_is_changed() {
+        let (first, mut second) = (spec("1Ki"), spec("1Ki"));
+        assert!(Arc::ptr_eq(&first.0, &second.0));
+        second.add_gate("a");
+        assert!(!first.has_gate("a") && !spec("1Ki").has_gate("a"));
+    }
+
+    #[test]
+    fn an_amount_keeps_its_spelling() {
+        let (binary, decimal) = (spec("1Ki"), spec("1024"));
+        assert_eq!(
+            [&json!(binary)["overhead"]["memory"], &json!(decimal)["overhead"]["memory"]],
+            ["1Ki", "1024"]
+        );
+    }
+}

@@ -34,9 +34,11 @@ struct Head<'a> {
 
 impl<'a> Head<'a> {
     async fn start(case: &'a Case) -> Self {
+        let routes = fs::read_to_string("/proc/net/route").unwrap();
+        assert!(routes.lines().count() <= 1, "Ray listens on every address; use hack/test-ray.sh");
         let head = Self { case, port: free_port() };
         let start = format!(
-            "exec ray start --head --block --disable-usage-stats --num-cpus=1 --node-ip-address=127.0.0.1 --dashboard-host=127.0.0.1 --port={} --dashboard-port={}",
+            "exec ray start --head --block --disable-usage-stats --num-cpus=1 --max-worker-port=10100 --node-ip-address=127.0.0.1 --dashboard-host=127.0.0.1 --port={} --dashboard-port={}",
             free_port(),
             head.port
         );

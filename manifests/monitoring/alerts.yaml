@@ -26,11 +26,11 @@ spec:
           annotations:
             summary: A Ray object in {{ $labels.namespace }} has waited over 4 hours for {{ $labels.cluster_queue }}
         - alert: RayquotaDown
-          expr: absent(up{job="rayquota"} == 1)
+          expr: absent(rayquota_leader == 1)
           for: 2m
           labels: {severity: critical}
           annotations:
-            summary: rayquota is down, so no Ray object starts and no quota goes back
+            summary: No rayquota leads, so no Ray object starts and no quota goes back
         - alert: RayquotaWebhookDown
           # The API server's own series. A restart fails calls for seconds, which `for` outlasts.
           expr: >-

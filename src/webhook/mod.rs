@@ -121,11 +121,17 @@ impl Webhook {
     }
 
     async fn review_deletion(&self, json: &str, admission: &Admission<'_>) -> Verdict {
-        let cluster = Ray::decode(Kind::RayCluster, json)?;
+        let claimed = Ray::decode(Kind::RayCluster, json)?;
+        // Callers are not authenticated, so only the stored object may say that it opted in.
+        let stored = self.fetch(claimed.target()).await?;
+        let mut stored = stored.iter().filter_map(Object::as_ray);
+        let Some(cluster) = stored.find(|stored| stored.meta.uid == claimed.meta.uid) else {
+            return Ok(Default::default());
+        };
         let deletion = {
             let cache = self.state.cache.read();
             review::review_deletion(
-                &cluster,
+                cluster,
                 admission.is_in_foreground(),
                 &self.state.context(&cache),
             )

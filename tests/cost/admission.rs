@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use crate::api::{Api, collection, path_of};
+use crate::api::{Api, collection, path_of, until};
+use crate::control_plane::free_port;
 use crate::stage::{Stage, Subject, cluster, namespace, report};
 use crate::stand_in::{items, label, merged, name, text};
 use crate::{audit, driver, shapes};
@@ -131,6 +132,11 @@ pub async fn measure(subject: Subject, count: u32) -> Figures {
             quantile(returns(api, &started).await, 0.99),
             "ms",
         );
+        report(
+            "kill -9 to the next leader's first write",
+            takeover(&stage).await.as_secs_f64(),
+            "s",
+        );
     }
     figures
 }
@@ -186,4 +192,29 @@ async fn returns(api: &Api, started: &Sightings) -> Vec<Duration> {
         times.push(holding.time_of(&format!("{uid} 0")).await - began);
     }
     times
+}
+
+/// The leader dies just after a renewal, which is the worst time. A deletion then awaits the next.
+async fn takeover(stage: &Stage) -> Duration {
+    let (plane, api) = (&stage.plane, &stage.plane.api);
+    let kubeconfig = plane.kubeconfig_for("rayquota-system", "rayquota").await;
+    stage
+        .start_replica(
+            "standby",
+            [(); 3].map(|()| free_port()),
+            &kubeconfig,
+            stage.upstream.is_none(),
+        )
+        .await;
+    let gone = Sightings::of(api, "Workload", |_, is_deleted| is_deleted.then(String::new));
+    let lease = collection("Lease", "rayquota-system") + "/rayquota";
+    let before = api.get(&lease).await.unwrap();
+    until("a renewal", async || {
+        (api.get(&lease).await? != before).then_some(()).ok_or(String::new())
+    })
+    .await;
+    plane.processes.kill("rayquota");
+    let began = Instant::now();
+    api.call("DELETE", &path_of(&cluster(0)), &Value::Null).await.unwrap();
+    gone.time_of("").await - began
 }

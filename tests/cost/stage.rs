@@ -113,16 +113,24 @@ impl Stage {
     }
 
     pub async fn start_rayquota(&self, kubeconfig: &Path, admits: bool) {
-        self.plane.processes.kill("rayquota");
+        self.start_replica("rayquota", self.ports, kubeconfig, admits).await;
+    }
+
+    pub async fn start_replica(
+        &self,
+        name: &str,
+        ports: [u16; 3],
+        kubeconfig: &Path,
+        admits: bool,
+    ) {
+        self.plane.processes.kill(name);
         let mut command = Command::new(env!("CARGO_BIN_EXE_rayquota"));
         command.env_clear().args(["run", "--log-format=json", "--kubeconfig"]).arg(kubeconfig);
-        for (flag, port) in ["webhook", "metrics", "health-probe"].into_iter().zip(self.ports) {
+        for (flag, port) in ["webhook", "metrics", "health-probe"].into_iter().zip(ports) {
             command.arg(format!("--{flag}-bind-address=127.0.0.1:{port}"));
         }
-        self.plane
-            .processes
-            .spawn("rayquota", command.args(admits.then_some("--admission=embedded")));
-        until("rayquota ready", async || fetch(self.ports[2], "/readyz").await).await;
+        self.plane.processes.spawn(name, command.args(admits.then_some("--admission=embedded")));
+        until("rayquota ready", async || fetch(ports[2], "/readyz").await).await;
     }
 
     pub async fn metric(&self, series: &str, labels: &[&str]) -> f64 {

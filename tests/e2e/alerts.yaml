@@ -11,7 +11,7 @@ tests:
       - series: rayquota_longest_wait_seconds{cluster_queue="q", namespace="n"}
         values: 13000+60x40
       # The first outage is a restart.
-      - series: up{job="rayquota"}
+      - series: rayquota_leader
         values: 1x13 0 0 1x4 0x20
       - series: apiserver_admission_webhook_rejection_count{name="ray.rayquota.dev", error_type="calling_webhook_error"}
         values: 0x10 3x9 4+1x20

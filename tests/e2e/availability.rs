@@ -24,7 +24,10 @@ use crate::{Test, alone, tests};
 const SECRET: &str = "/api/v1/namespaces/rayquota-system/secrets/rayquota-webhook-certificates";
 
 pub fn tests() -> Vec<Test> {
-    let mut all = tests![oversized_nested_and_slow_requests_are_refused];
+    let mut all = tests![
+        oversized_nested_and_slow_requests_are_refused,
+        a_made_up_review_cannot_opt_a_cluster_in_to_deletion
+    ];
     all.extend(alone(tests![
         the_other_replica_takes_over("killed"),
         the_other_replica_takes_over("paused"),
@@ -210,30 +213,43 @@ async fn a_certificate_rotation_fails_no_request(case: &Case) {
     replicas.terminate(0).await;
 }
 
+/// The status code of the webhook's reply.
+async fn send(case: &Case, request: String) -> String {
+    let mut stream = connect(case.stack.webhook_port, &certificates(case).await).await.unwrap();
+    stream.write_all(request.as_bytes()).await.unwrap();
+    let mut reply = Vec::new();
+    stream.read_to_end(&mut reply).await.ok();
+    String::from_utf8(reply).unwrap().split(' ').nth(1).unwrap_or("closed").to_owned()
+}
+
+fn post(length: usize, body: &str) -> String {
+    format!("POST /mutate HTTP/1.1\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n{body}")
+}
+
+async fn a_made_up_review_cannot_opt_a_cluster_in_to_deletion(case: &Case) {
+    case.create(ray("RayCluster", fault_tolerant())).await;
+    case.reaches(2200, 2000).await;
+    let mut cluster = case.get("RayCluster", "x").await;
+    cluster["metadata"]["finalizers"] = json!(["ray.io/wait-for-job-completion"]);
+    let kind = json!({"group": "ray.io", "version": "v1", "kind": "RayCluster"});
+    let review = json!({"request": {"uid": "1", "kind": kind, "oldObject": cluster}}).to_string();
+    assert_eq!(send(case, post(review.len(), &review)).await, "200");
+    let stored = case.get("RayCluster", "x").await["metadata"].take();
+    assert_eq!(stored["annotations"].get("rayquota.dev/deletion-requested"), None);
+}
+
 async fn oversized_nested_and_slow_requests_are_refused(case: &Case) {
-    let trusted = certificates(case).await;
-    let send = async |request: String| {
-        let mut stream = connect(case.stack.webhook_port, &trusted).await.unwrap();
-        stream.write_all(request.as_bytes()).await.unwrap();
-        let mut reply = Vec::new();
-        stream.read_to_end(&mut reply).await.ok();
-        String::from_utf8(reply).unwrap().split(' ').nth(1).unwrap_or("closed").to_owned()
-    };
-    let post = |length: usize, body: &str| {
-        send(format!(
-            "POST /mutate HTTP/1.1\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n{body}"
-        ))
-    };
     let (deep, wide) = ("[".repeat(100_000), format!("[{}0]", "0,".repeat(1_000_000)));
-    let replies = tokio::join!(
+    let requests = [
         post(1 << 30, ""),
         post(deep.len(), &deep),
         post(wide.len(), &wide),
         post(100, "{"),
         post(2, "{}"),
-        send("POST /mut".to_owned())
-    );
-    assert_eq!(<[String; 6]>::from(replies), ["413", "413", "413", "408", "400", "closed"]);
+        "POST /mut".to_owned(),
+    ];
+    let replies = futures::future::join_all(requests.map(|request| send(case, request))).await;
+    assert_eq!(replies, ["413", "413", "413", "408", "400", "closed"]);
     case.stack.await_webhook().await;
 }
 

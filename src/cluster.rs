@@ -11,18 +11,22 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::api::{Kind, Meta, Object, Verb, Write};
-use crate::world::{Read, Reply};
+use crate::api::{Kind, Meta, Object, Read, Reply, Verb, Write};
 
 pub const FIELD_MANAGER: &str = "rayquota";
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const DEADLINE: Duration = Duration::from_secs(30);
+/// Two attempts must fit in the 10 s that the API server waits for the webhook.
+const HASTY_DEADLINE: Duration = Duration::from_secs(4);
+/// The API server ends each watch after this long, so a longer silence means a dead connection.
+pub const WATCH_SECONDS: u32 = 60;
 
 #[derive(Clone)]
 pub struct Cluster {
     pub client: kube::Client,
     /// How often a call is repeated after a fault that may pass.
     retries: u32,
+    deadline: Duration,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -64,16 +68,22 @@ impl Cluster {
         };
         // Every caller retries by deciding anew, which beats repeating a write that has aged.
         config.default_retry = false;
+        config.read_timeout = Some(Duration::from_secs(WATCH_SECONDS.into()) + DEADLINE);
         Ok(Self::new(config.try_into()?))
     }
 
     pub fn new(client: kube::Client) -> Self {
-        Self { client, retries: 0 }
+        Self { client, retries: 0, deadline: DEADLINE }
     }
 
     /// For the checks at start, where giving up would cost a crash loop's back-off.
     pub fn patient(&self) -> Self {
         Self { retries: 5, ..self.clone() }
+    }
+
+    /// For the webhook, where a user waits and a failure refuses their write.
+    pub fn hasty(&self) -> Self {
+        Self { retries: 1, deadline: HASTY_DEADLINE, ..self.clone() }
     }
 
     pub async fn call<T: DeserializeOwned>(
@@ -108,7 +118,7 @@ impl Cluster {
         };
         let request = request
             .map_err(|error| Error::Refused { code: 400, message: format!("{path}: {error}") })?;
-        match tokio::time::timeout(DEADLINE, self.client.request_text(request)).await {
+        match tokio::time::timeout(self.deadline, self.client.request_text(request)).await {
             Ok(Ok(text)) => {
                 serde_json::from_str(&text).map_err(|error| Error::Unreadable(error.to_string()))
             }
@@ -116,7 +126,9 @@ impl Cluster {
                 Err(Error::Refused { code: status.code, message: status.message })
             }
             Ok(Err(other)) => Err(Error::Unreachable(format!("{:#}", anyhow::Error::new(other)))),
-            Err(_) => Err(Error::Unreachable(format!("no answer in {} s", DEADLINE.as_secs()))),
+            Err(_) => {
+                Err(Error::Unreachable(format!("no answer in {} s", self.deadline.as_secs())))
+            }
         }
     }
 
@@ -133,20 +145,16 @@ impl Cluster {
     }
 
     pub async fn read(&self, read: &Read) -> Result<Vec<Object>, Error> {
-        match read {
-            Read::One(target) => {
-                let found: Option<Box<RawValue>> = self.get(&target.path()).await?;
-                found
-                    .iter()
-                    .map(|raw| Object::decode(target.kind, raw.get()).map_err(Error::Unreadable))
-                    .collect()
-            }
+        let (kind, found) = match read {
+            Read::One(target) => (target.kind, Vec::from_iter(self.get(&target.path()).await?)),
             Read::Labelled { kind, namespace, key, value } => {
-                self.list(*kind, namespace, &format!("{key}={value}")).await
+                (*kind, self.list_whole(*kind, namespace, &format!("{key}={value}")).await?)
             }
-        }
+        };
+        found.iter().map(|raw| Object::decode(kind, raw.get()).map_err(Error::Unreadable)).collect()
     }
 
+    /// Like a watch, it skips what it cannot read: one bad object must not hide all the others.
     pub async fn list(
         &self,
         kind: Kind,
@@ -154,7 +162,11 @@ impl Cluster {
         selector: &str,
     ) -> Result<Vec<Object>, Error> {
         let items = self.list_whole(kind, namespace, selector).await?;
-        items.iter().map(|raw| Object::decode(kind, raw.get()).map_err(Error::Unreadable)).collect()
+        let skip = |error| tracing::warn!(error, "skipping an unreadable {}", kind.name());
+        Ok(items
+            .iter()
+            .filter_map(|raw| Object::decode(kind, raw.get()).map_err(skip).ok())
+            .collect())
     }
 
     pub async fn list_whole(

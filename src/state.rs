@@ -1,15 +1,16 @@
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 
-use crate::api::Write;
+use crate::api::{Reply, Write};
 use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::lifecycle::Context;
 use crate::metrics::Metrics;
-use crate::world::{Reply, World};
+use crate::world::World;
 
 /// What the controller, the webhook and the metrics server share.
 pub struct State {
@@ -19,14 +20,24 @@ pub struct State {
     pub metrics: Metrics,
     /// No other replica can take the Lease before then.
     pub leads_until: Mutex<Option<Instant>>,
+    /// Read-locked by each write in flight.
+    writing: tokio::sync::RwLock<()>,
     /// The cache is filled, the webhook is serving, and we have not been told to stop.
     is_ready: AtomicBool,
 }
 
 impl State {
     pub fn new(cluster: Cluster, config: Config) -> prometheus::Result<Self> {
-        let (cache, leads_until, is_ready) = Default::default();
-        Ok(Self { cluster, config, cache, metrics: Metrics::new()?, leads_until, is_ready })
+        let (cache, leads_until, writing, is_ready) = Default::default();
+        Ok(Self {
+            cluster,
+            config,
+            cache,
+            metrics: Metrics::new()?,
+            leads_until,
+            writing,
+            is_ready,
+        })
     }
 
     pub fn context<'a>(&'a self, world: &'a World) -> Context<'a> {
@@ -42,15 +53,29 @@ impl State {
     }
 
     pub fn leads(&self) -> bool {
-        self.leads_until.lock().is_some_and(|end| Instant::now() < end)
+        self.end_of_term().is_some()
     }
 
-    /// Checks the clock at the last moment, since a process can be paused at any point.
-    pub async fn write_as_leader(&self, write: &Write) -> Reply {
-        if self.leads() {
-            self.cluster.write(write).await
-        } else {
-            Reply::Unknown("this replica no longer leads".to_owned())
-        }
+    pub fn end_of_term(&self) -> Option<Instant> {
+        self.leads_until.lock().filter(|end| Instant::now() < *end)
+    }
+
+    /// The write outlives a caller that is dropped, so that we can tell when it has landed.
+    pub async fn write_as_leader(self: &Arc<Self>, write: &Write) -> Reply {
+        let (state, write) = (Arc::clone(self), write.clone());
+        let task = tokio::spawn(async move {
+            let _in_flight = state.writing.read().await;
+            // At the last moment, since a process can be paused at any point.
+            if state.leads() {
+                state.cluster.write(&write).await
+            } else {
+                Reply::Unknown("this replica no longer leads".to_owned())
+            }
+        });
+        task.await.unwrap_or_else(|error| Reply::Unknown(error.to_string()))
+    }
+
+    pub async fn writes_have_landed(&self) {
+        drop(self.writing.write().await);
     }
 }

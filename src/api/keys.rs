@@ -23,6 +23,8 @@ pub const SUBMITTED: &str = "rayquota.dev/submitted";
 pub const DELETION_REQUESTED: &str = "rayquota.dev/deletion-requested";
 /// Annotation on draining RayClusters: what they wait for.
 pub const AWAITED: &str = "rayquota.dev/awaited";
+/// Annotation on the Workloads that `plan` prints, if their queue is among its inputs.
+pub const VERDICT: &str = "rayquota.dev/verdict";
 /// Finalizer on Workloads.
 pub const PODS_FINALIZER: &str = "rayquota.dev/pods-remain";
 /// Finalizer on fault-tolerant RayJobs.

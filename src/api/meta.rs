@@ -79,6 +79,10 @@ impl Meta {
         Some((Kind::find(&owner.api_version, &owner.kind)?, owner))
     }
 
+    pub fn is_controlled_by(&self, other: &Self) -> bool {
+        self.controller().is_some_and(|(_, owner)| owner.uid == other.uid)
+    }
+
     pub fn controller_of_kind(&self, kind: Kind) -> Option<&OwnerReference> {
         let (found, owner) = self.controller()?;
         (found == kind).then_some(owner)

@@ -23,7 +23,7 @@ mod write;
 pub use deletion::{DeletionPolicy, DeletionRule};
 pub use drain::Awaited;
 pub use meta::{Meta, short_hash};
-pub use object::{Kind, Object, decode, drop_nulls};
+pub use object::{Kind, Object, decode, drop_nulls, items};
 pub use placement::{Placement, Started};
 pub use pod::{BatchJob, Pod, Role};
 pub use quantity::Quantity;
@@ -40,4 +40,4 @@ pub use workload::{
     Admission, Assignment, Condition, ConditionType, PodSet, PriorityClassRef, TopologyRequest,
     Workload, WorkloadSpec, WorkloadStatus,
 };
-pub use write::{Target, Verb, Write, difference};
+pub use write::{Read, Reply, Target, Verb, Write, difference};

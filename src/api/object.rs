@@ -88,10 +88,21 @@ impl Kind {
     /// The URL path of its objects in a namespace; of all of them, if that is empty.
     pub fn path(self, namespace: &str) -> String {
         let root = if self.group().is_empty() { "api" } else { "apis" };
+        let namespace = escaped(namespace);
         let scope =
             if namespace.is_empty() { String::new() } else { format!("namespaces/{namespace}/") };
         format!("/{root}/{}/{scope}{}", self.api_version(), self.plural())
     }
+}
+
+/// The elements of a JSON list. Anything else has none.
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// For a URL path. Names can come from users' annotations and owner references.
+pub(super) fn escaped(name: &str) -> String {
+    form_urlencoded::byte_serialize(name.as_bytes()).collect()
 }
 
 fn group_of(api_version: &str) -> &str {

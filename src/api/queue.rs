@@ -5,7 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Kind, Meta, Quantity, Resources, StringMap, decode};
+use super::{Kind, Meta, Quantity, Resources, StringMap, decode, items};
 
 /// What we keep of an object that changes seldom and belongs to no Ray object.
 #[derive(Clone, Debug, PartialEq)]
@@ -145,7 +145,7 @@ impl Setting {
 }
 
 fn default_requests(limit_range: &Value) -> Result<Resources, String> {
-    let limits = limit_range["limits"].as_array().into_iter().flatten();
+    let limits = items(&limit_range["limits"]);
     let mut defaults = Resources::default();
     for limit in limits.filter(|limit| limit["type"] == "Container") {
         // The API server fills `defaultRequest` in this order; a file may not have been there yet.

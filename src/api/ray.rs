@@ -1,4 +1,4 @@
-//! RayCluster, RayJob and RayService as one type. What differs between them is all here.
+//! RayCluster, RayJob and RayService as one type.
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -276,6 +276,10 @@ impl Ray {
         }
     }
 
+    pub fn worker_groups(&self) -> &[WorkerGroup] {
+        self.cluster().map_or(&[], |cluster| &cluster.worker_group_specs)
+    }
+
     pub fn cluster_mut(&mut self) -> Option<&mut ClusterSpec> {
         match &mut self.spec {
             Spec::Cluster(cluster) => Some(cluster),
@@ -317,6 +321,11 @@ impl Ray {
     /// Whether KubeRay is asked to run it.
     pub fn is_on(&self) -> bool {
         !self.is_suspended() && !self.meta.is_terminating()
+    }
+
+    /// An empty label names no queue.
+    pub fn queue(&self) -> Option<&str> {
+        self.meta.label(keys::QUEUE).filter(|name| !name.is_empty())
     }
 
     pub fn is_paused(&self) -> bool {

@@ -3,13 +3,13 @@
 //! Most of what a cache of Ray objects holds is the same few label keys, label values and pod specs.
 
 use std::cell::RefCell;
-use std::hash::Hash;
+use std::hash::{DefaultHasher, Hasher};
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Weak};
 use std::thread::LocalKey;
 
 use serde::{Deserialize, Deserializer, Serialize};
-use weak_table::WeakHashSet;
+use weak_table::WeakValueHashMap;
 
 use super::PodSpec;
 
@@ -17,16 +17,24 @@ use super::PodSpec;
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Shared<T>(Arc<T>);
 
-type Pool<T> = RefCell<WeakHashSet<Weak<T>>>;
+/// By the hash of each value's text.
+type Pool<T> = RefCell<WeakValueHashMap<u64, Weak<T>>>;
 
-pub trait Pooled: Clone + Eq + Hash + 'static {
+pub trait Pooled: Clone + PartialEq + 'static {
     fn pool() -> &'static LocalKey<Pool<Self>>;
+
+    /// `1Ki` and `1024` are equal, but digests depend on the spelling, so they must not be shared.
+    fn text(&self) -> impl AsRef<[u8]>;
 }
 
 impl Pooled for String {
     fn pool() -> &'static LocalKey<Pool<Self>> {
         thread_local!(static POOL: Pool<String> = Pool::default());
         &POOL
+    }
+
+    fn text(&self) -> impl AsRef<[u8]> {
+        self
     }
 }
 
@@ -35,15 +43,22 @@ impl Pooled for PodSpec {
         thread_local!(static POOL: Pool<PodSpec> = Pool::default());
         &POOL
     }
+
+    fn text(&self) -> impl AsRef<[u8]> {
+        serde_json::to_vec(self).unwrap_or_default()
+    }
 }
 
 impl<T: Pooled> From<T> for Shared<T> {
     fn from(value: T) -> Self {
+        let mut hasher = DefaultHasher::new();
+        hasher.write(value.text().as_ref());
+        let key = hasher.finish();
         T::pool().with_borrow_mut(|pool| {
-            Self(pool.get(&value).unwrap_or_else(|| {
+            Self(pool.get(&key).filter(|pooled| **pooled == value).unwrap_or_else(|| {
                 // A clone has no spare capacity.
                 let first = Arc::new(value.clone());
-                pool.insert(Arc::clone(&first));
+                pool.insert(key, Arc::clone(&first));
                 first
             }))
         })

@@ -2,8 +2,6 @@
 //!
 //! Leaving out `env`, commands and probes keeps Workloads small, and copies no passwords into them.
 
-use std::hash::{Hash, Hasher};
-
 use k8s_openapi::api::core::v1::Toleration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -15,6 +13,7 @@ pub struct Template {
     /// Stays `Some` even when empty, so that a patch never replaces fields that we do not keep.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub metadata: Option<TemplateMeta>,
+    #[serde(default)]
     pub spec: Shared<PodSpec>,
 }
 
@@ -113,15 +112,6 @@ impl Requirements {
         let mut requests = self.requests.clone();
         requests.fill_from(&self.limits);
         requests
-    }
-}
-
-impl Eq for PodSpec {}
-
-/// By its JSON, so that `1Ki` and `1024` are not pooled as one: digests depend on the spelling.
-impl Hash for PodSpec {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        serde_json::to_vec(self).ok().hash(state);
     }
 }
 

@@ -3,6 +3,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::object::escaped;
 use super::{Kind, Meta, Workload, WorkloadStatus};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,6 +31,24 @@ pub struct Write {
     pub basis: Option<(String, u64)>,
 }
 
+/// How a write ended.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reply {
+    /// With the UID of the object, if the write created it.
+    Applied(Option<String>),
+    /// The object has changed or gone since we saw it.
+    Outdated,
+    Refused(String),
+    Unknown(String),
+}
+
+/// A request for objects as they are now.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Read {
+    One(Target),
+    Labelled { kind: Kind, namespace: String, key: &'static str, value: String },
+}
+
 impl Target {
     pub fn new(kind: Kind, namespace: &str, name: &str) -> Self {
         Self { kind, namespace: namespace.to_owned(), name: name.to_owned() }
@@ -39,10 +58,8 @@ impl Target {
         Self::new(kind, &meta.namespace, &meta.name)
     }
 
-    /// Names can come from users' annotations and owner references, so they are escaped.
     pub fn path(&self) -> String {
-        let name: String = form_urlencoded::byte_serialize(self.name.as_bytes()).collect();
-        format!("{}/{name}", self.kind.path(&self.namespace))
+        format!("{}/{}", self.kind.path(&self.namespace), escaped(&self.name))
     }
 }
 

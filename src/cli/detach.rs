@@ -11,12 +11,11 @@ use serde_json::{Value, json};
 
 use super::Installation;
 use super::output::{self, say};
-use crate::api::{Kind, Object, decode};
+use crate::api::{Kind, Object, Reply, decode};
 use crate::cluster::{Cluster, Error};
 use crate::controller::watch::{CLUSTER_PODS, SUBMITTER_PODS, Source};
 use crate::handback::{Forecast, Inventory, hand_back};
 use crate::webhook::certificates::{WEBHOOK_CONFIGURATION, WEBHOOK_CONFIGURATIONS};
-use crate::world::Reply;
 
 /// KubeRay keeps writing meanwhile, so some writes meet a newer version and are made again.
 const ROUNDS: usize = 10;
@@ -41,14 +40,10 @@ pub async fn detach(options: &Options) -> anyhow::Result<ExitCode> {
         vec![forecast.namespace.clone(), forecast.object.clone(), forecast.message.clone()]
     };
     let header = output::header("NAMESPACE|OBJECT|WHAT TO EXPECT");
-    let rows: Vec<_> = plan
-        .forecasts
-        .first()
-        .map(|_| header)
-        .into_iter()
-        .chain(plan.forecasts.iter().map(row))
-        .collect();
-    say(&output::table(&rows))?;
+    if !plan.forecasts.is_empty() {
+        let rows: Vec<_> = [header].into_iter().chain(plan.forecasts.iter().map(row)).collect();
+        say(&output::table(&rows))?;
+    }
     if options.dry_run {
         say(&format!(
             "Would stop rayquota, remove its webhook, and change {} objects.\n",

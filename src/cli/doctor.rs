@@ -9,11 +9,11 @@ use serde_json::{Value, json};
 
 use super::Installation;
 use super::output::{self, Format};
+use super::preflight;
 use super::survey::{flag_values, installed_config};
-use crate::api::{Kind, keys};
+use crate::api::{Kind, items, keys};
 use crate::cluster::{Cluster, Error};
 use crate::config::Config;
-use crate::controller::preflight;
 use crate::input;
 use crate::report::checkup;
 
@@ -235,8 +235,4 @@ fn first_document(text: &str) -> anyhow::Result<Value> {
         .next()
         .unwrap_or(Ok(Value::Null))
         .map_err(|error| anyhow!(error))
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }

@@ -5,6 +5,7 @@ mod doctor;
 mod files;
 mod output;
 mod plan;
+mod preflight;
 mod run;
 mod status;
 mod submit;

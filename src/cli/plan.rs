@@ -42,9 +42,6 @@ pub struct Options {
     installation: Installation,
 }
 
-/// On the Workloads that are printed, if their queue is among the inputs.
-const VERDICT: &str = "rayquota.dev/verdict";
-
 struct Planned {
     object: String,
     workload: Workload,
@@ -132,7 +129,7 @@ fn plan_files(options: &Options) -> anyhow::Result<ExitCode> {
         verdicts(&world, &planned.iter().map(|planned| &planned.workload).collect::<Vec<_>>());
     for (planned, verdict) in planned.iter_mut().zip(verdicts) {
         if let Some(verdict) = verdict {
-            planned.workload.meta.annotate(VERDICT, verdict);
+            planned.workload.meta.annotate(keys::VERDICT, verdict);
         }
     }
     if rays.is_empty() && !has_failed {
@@ -151,10 +148,8 @@ fn plan_files(options: &Options) -> anyhow::Result<ExitCode> {
 fn plan_one(file: &str, ray: &Ray, context: &Context) -> Option<Planned> {
     let mut ray = switch::unplaced(ray);
     ray.meta.uid.clear();
-    if context.catalog.local_queue(&ray.meta.namespace, "default").is_some()
-        && ray.meta.label(keys::QUEUE).is_none()
-    {
-        ray.meta.labels.set(keys::QUEUE, "default");
+    if let (None, Some(queue)) = (ray.queue(), context.default_queue(&ray.meta.namespace)) {
+        ray.meta.labels.set(keys::QUEUE, queue);
     }
     let sets = pod_sets(&ray, &context.rules(&ray.meta.namespace));
     for fault in faults(&ray, &sets, context.catalog.pod_set_limit) {
@@ -168,7 +163,9 @@ fn plan_one(file: &str, ray: &Ray, context: &Context) -> Option<Planned> {
             ),
         );
     }
-    sets.first()?;
+    if sets.is_empty() {
+        return None;
+    }
     let applicant = Applicant { owner: &ray, subject: &ray };
     let mut workload = applicant.draft(sets, context);
     // The class may well exist in the cluster; here its value is simply unknown.
@@ -219,7 +216,7 @@ fn table(planned: &[Planned]) -> String {
                 &set.total(),
             ));
         }
-        let verdict = workload.meta.annotation(VERDICT).map(str::to_owned);
+        let verdict = workload.meta.annotation(keys::VERDICT).map(str::to_owned);
         rows.push(
             row("", "total", pods(workload), &workload.total_charge())
                 .into_iter()

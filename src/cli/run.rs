@@ -19,11 +19,12 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use super::preflight;
 use super::{ConfigOptions, Connection};
 use crate::cluster::Cluster;
 use crate::controller::lease::{self, Election};
 use crate::controller::watch::{self, Source};
-use crate::controller::{self, Inbox, preflight};
+use crate::controller::{self, Inbox};
 use crate::http::{Response, respond, serve, text};
 use crate::state::State;
 use crate::webhook::Webhook;
@@ -157,7 +158,7 @@ async fn start(
         Arc::make_mut(&mut state.cache.write().catalog).pod_set_limit = limit;
     }
     let certificates = Certificates::start(cluster.clone(), &options.namespace).await?;
-    let acceptor = certificates.acceptor();
+    let acceptor = certificates.acceptor()?;
     tasks.spawn(certificates.keep_fresh());
     fill_cache(state, is_embedded, inbox, tasks).await;
     Ok((Arc::new(Webhook::new(Arc::clone(state), own_username)), acceptor))

@@ -7,11 +7,11 @@ use jiff::Timestamp;
 use parking_lot::RwLock;
 use serde_json::Value;
 
+use super::preflight;
 use super::{Installation, output};
 use crate::api::Kind;
 use crate::cluster::{Cluster, Error};
 use crate::config::Config;
-use crate::controller::preflight;
 use crate::controller::watch::Source;
 use crate::world::World;
 

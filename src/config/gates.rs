@@ -25,7 +25,9 @@ impl Gate {
     }
 
     fn on_by_default(self) -> bool {
-        self.stage() != "Alpha"
+        match self {
+            Self::AccountForRedisCleanup => true,
+        }
     }
 }
 

@@ -5,10 +5,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::sync::Notify;
 
-use crate::api::Kind;
+use crate::api::{Kind, Reply};
 use crate::quota::admitter;
 use crate::state::State;
-use crate::world::{Lag, Reply, Trust};
+use crate::world::{Lag, Trust};
 
 const RETRY: Duration = Duration::from_secs(1);
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);

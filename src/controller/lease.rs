@@ -38,8 +38,8 @@ struct Sighting {
     at: Instant,
 }
 
-/// Unique among running replicas, and the same after a restart, which so need not wait for its
-/// own Lease to expire: two processes in one network namespace cannot both listen on `bound`.
+/// Unique among running replicas, since two processes in one network namespace cannot both listen
+/// on `bound`. A restarted process has the same one, and so takes its own Lease back at once.
 pub fn identity(bound: SocketAddr) -> String {
     let read = |name: &str| fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok();
     let network = read("random/boot_id").zip(fs::read_link("/proc/self/ns/net").ok());
@@ -70,7 +70,7 @@ impl Election {
             }
             tracing::info!(identity = self.identity, "leading");
             let lapse = async {
-                while let Some(end) = state.leads().then(|| *state.leads_until.lock()).flatten() {
+                while let Some(end) = state.end_of_term() {
                     sleep_until(end).await;
                 }
             };
@@ -103,11 +103,10 @@ impl Election {
 
     /// Lets another replica take over at once. Our work must have stopped.
     pub async fn resign(&mut self) {
-        if self.state.leads_until.lock().take().is_none() {
-            return;
-        }
+        *self.state.leads_until.lock() = None;
         let release = async {
-            // A renewal that we gave up on may still land, and then the write conflicts.
+            self.state.writes_have_landed().await;
+            // An attempt that we gave up on may have taken it, or may yet land and conflict.
             while let Some(mut lease) = self.read().await?.filter(|lease| self.holds(lease)) {
                 lease["spec"]["holderIdentity"] = Value::Null;
                 match self.store(&lease).await {
@@ -118,7 +117,7 @@ impl Election {
             Ok(())
         };
         match timeout(ATTEMPT_DEADLINE, release).await {
-            Ok(Ok(())) => tracing::info!("handed the Lease over"),
+            Ok(Ok(())) => tracing::info!("not holding the Lease"),
             failure => tracing::warn!(?failure, "cannot hand the Lease over; it will expire"),
         }
     }

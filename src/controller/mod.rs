@@ -6,7 +6,6 @@ mod drain;
 mod embedded;
 mod events;
 pub mod lease;
-pub mod preflight;
 mod reconcile;
 pub mod watch;
 

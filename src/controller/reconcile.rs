@@ -7,10 +7,11 @@ use futures::future::join_all;
 use jiff::Timestamp;
 
 use super::events::{Audience, Events};
+use crate::api::Reply;
 use crate::cluster::Error;
-use crate::lifecycle::{Look, Note, Step, decide, look};
+use crate::lifecycle::{Look, Note, Step, decide, fresh_view, look};
 use crate::state::State;
-use crate::world::{ClaimId, Lag, Reply, World};
+use crate::world::{ClaimId, Lag, World};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const SLOWEST_RETRY: Duration = Duration::from_secs(30);
@@ -68,11 +69,10 @@ impl Reconciler {
     }
 
     async fn attempt(&self, id: &ClaimId, memo: &mut Memo) -> Result<Option<Duration>, String> {
-        let patience = Lag::PATIENCE.unsigned_abs();
         let cached = {
             let cache = self.state.cache.read();
             match look(&cache, id, &mut memo.lag, &self.state.context(&cache)) {
-                Look::Wait => return Ok(Some(patience)),
+                Look::Wait => return Ok(Some(Lag::PATIENCE.unsigned_abs())),
                 Look::Decided(decision) => Some((decision, Audience::of(&cache.claim(id)))),
                 Look::NeedsFreshView => None,
             }
@@ -80,7 +80,7 @@ impl Reconciler {
         let (decision, audience) = match cached {
             Some(cached) => cached,
             None => {
-                let fresh = self.fresh_view(id, &mut memo.lag).await.map_err(|e| e.to_string())?;
+                let fresh = self.read_anew(id, &mut memo.lag).await.map_err(|e| e.to_string())?;
                 let claim = fresh.claim(id);
                 (decide(&claim, &self.state.context(&fresh)), Audience::of(&claim))
             }
@@ -91,30 +91,23 @@ impl Reconciler {
         for notice in decision.notices.iter().filter(|notice| !memo.told.contains(notice)) {
             self.events.tell_once(audience, notice);
         }
-        memo.told = decision.notices;
+        memo.told.clone_from(&decision.notices);
         if let Some(step) = &decision.step {
             self.take(step, audience, &mut memo.lag).await?;
         }
         memo.failures = 0;
-        if decision.step.is_some() || !memo.lag.is_clear() {
-            return Ok(Some(patience));
-        }
-        let until = |time: Timestamp| {
-            Timestamp::now().duration_until(time).try_into().unwrap_or(Duration::ZERO)
-        };
-        Ok(decision.wake_at.map(|time| until(time).min(LONGEST_SLEEP)))
+        let now = Timestamp::now();
+        let until = |time: Timestamp| now.duration_until(time).try_into().unwrap_or(Duration::ZERO);
+        Ok(decision.next_look(&memo.lag, now).map(|time| until(time).min(LONGEST_SLEEP)))
     }
 
-    async fn fresh_view(&self, id: &ClaimId, lag: &mut Lag) -> Result<World, Error> {
+    async fn read_anew(&self, id: &ClaimId, lag: &mut Lag) -> Result<World, Error> {
         let reads = self.state.cache.read().claim(id).reads();
         let mut answers = Vec::new();
         for read in &reads {
             answers.extend(self.state.cluster.read(read).await?);
         }
-        let (cache, now) = (self.state.cache.read(), Timestamp::now());
-        let fresh = cache.refreshed(id, answers, now);
-        lag.saw(fresh.objects(), &cache, now);
-        Ok(fresh)
+        Ok(fresh_view(&self.state.cache.read(), id, answers, lag, Timestamp::now()))
     }
 
     pub async fn take(

@@ -16,7 +16,7 @@ use serde_json::value::RawValue;
 use tokio::sync::oneshot;
 
 use crate::api::{Kind, Object, keys};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, WATCH_SECONDS};
 use crate::world::{ClaimId, World};
 
 const PAGE: u32 = 200;
@@ -124,7 +124,7 @@ pub fn changes(
         Some(namespace) => Api::namespaced_with(cluster.client.clone(), namespace, &kind),
         None => Api::all_with(cluster.client.clone(), &kind),
     };
-    watcher::watcher(api, config).default_backoff()
+    watcher::watcher(api, config.timeout(WATCH_SECONDS)).default_backoff()
 }
 
 /// A list in progress. It holds only what differs from the cache, so a relist costs little memory.

@@ -6,6 +6,8 @@ use crate::config::Config;
 use crate::podsets::Rules;
 use crate::world::Catalog;
 
+pub const DEFAULT_QUEUE: &str = "default";
+
 /// What a decision may depend on besides the objects that it is about.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
@@ -25,10 +27,15 @@ impl Context<'_> {
             .matches(&self.catalog.namespace_labels(namespace))
     }
 
+    /// The queue that a new object gets if it names none.
+    pub fn default_queue(&self, namespace: &str) -> Option<&'static str> {
+        let exists = self.catalog.local_queue(namespace, DEFAULT_QUEUE).is_some();
+        (exists && self.selects_namespace(namespace)).then_some(DEFAULT_QUEUE)
+    }
+
     /// Whether the object's labels and namespace put it in our care.
     pub fn is_in_scope(&self, ray: &Ray) -> bool {
-        let has_queue = ray.meta.label(keys::QUEUE).is_some_and(|queue| !queue.is_empty());
-        (has_queue || self.config.manage_jobs_without_queue_name)
+        (ray.queue().is_some() || self.config.manage_jobs_without_queue_name)
             && self.selects_namespace(&ray.meta.namespace)
     }
 

@@ -122,7 +122,7 @@ impl<'a> Situation<'a> {
         } else if cluster.fault.is_some() {
             return false;
         } else {
-            let groups = cluster.cluster().into_iter().flat_map(|spec| &spec.worker_group_specs);
+            let groups = cluster.worker_groups().iter();
             cluster.status.desired_worker_replicas
                 == groups.map(|group| i64::from(group.pod_count())).sum::<i64>()
         };
@@ -180,7 +180,7 @@ impl<'a> Situation<'a> {
 
 /// How many pods of the set the cluster's spec asks for.
 pub fn pod_count(cluster: &Ray, set: &PodSet) -> u32 {
-    let mut groups = cluster.cluster().into_iter().flat_map(|spec| &spec.worker_group_specs);
+    let mut groups = cluster.worker_groups().iter();
     match set.role() {
         Role::Head => u32::from(cluster.fault.is_none()),
         Role::Worker => {

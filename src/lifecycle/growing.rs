@@ -5,7 +5,7 @@
 
 use super::demand::pod_count;
 use super::{Note, Outcome, Situation, draft};
-use crate::api::{PodSet, Ray, Role, Workload, keys};
+use crate::api::{PodSet, Ray, Role, Verb, Workload, keys};
 use crate::podsets::Fingerprint;
 
 impl Situation<'_> {
@@ -22,7 +22,7 @@ impl Situation<'_> {
             draft.total_charge()
         );
         Ok(step.map(|step| {
-            if step.action == "create-workload" {
+            if step.writes.iter().any(|write| write.verb == Verb::Create) {
                 step.noting(Note::normal("Growing", message))
             } else {
                 step
@@ -121,7 +121,7 @@ impl Situation<'_> {
 
 /// The PodSets whose new pods wait for us.
 pub fn gated_groups(cluster: &Ray) -> Vec<String> {
-    let groups = cluster.cluster().into_iter().flat_map(|spec| &spec.worker_group_specs);
+    let groups = cluster.worker_groups().iter();
     groups
         .filter(|group| group.template.spec.has_gate(keys::ELASTIC))
         .map(|group| group.pod_set())

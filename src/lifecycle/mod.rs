@@ -10,7 +10,9 @@ mod demand;
 pub mod draft;
 pub mod drain;
 mod growing;
+mod look;
 pub mod placing;
+mod prebuilt;
 mod queueing;
 mod running;
 mod starting;
@@ -24,11 +26,12 @@ use std::cell::Cell;
 
 use jiff::{SignedDuration, Timestamp};
 
-pub use context::Context;
+pub use context::{Context, DEFAULT_QUEUE};
+pub use look::{Look, fresh_view, look};
 pub use step::{Note, Step, edit_pod};
 
 use crate::api::{Kind, Ray, Role, Workload, keys};
-use crate::world::{Claim, ClaimId, Lag, Trust, World};
+use crate::world::Claim;
 use stopping::Cause;
 
 /// ```text
@@ -92,35 +95,6 @@ pub fn decide(claim: &Claim, context: &Context) -> Decision {
     let standing = situation.drain_notice().or(obstacle).or_else(|| situation.notice(phase));
     let notices = standing.into_iter().chain(situation.stuck_notice()).collect();
     Decision { phase, step, notices, wake_at: situation.wake_at.get() }
-}
-
-/// What can be made of a claim without asking the API server.
-pub enum Look {
-    Decided(Decision),
-    /// The cache is about to show a write of ours.
-    Wait,
-    NeedsFreshView,
-}
-
-pub fn look(cache: &World, id: &ClaimId, lag: &mut Lag, context: &Context) -> Look {
-    let claim = cache.claim(id);
-    match lag.trust(cache, context.now) {
-        Trust::Wait => Look::Wait,
-        Trust::Nothing => Look::NeedsFreshView,
-        Trust::Cache => match decide(&claim, context) {
-            Decision { step: Some(step), .. } if step.needs_fresh_view || lag.is_inherited() => {
-                Look::NeedsFreshView
-            }
-            decision => {
-                if claim.subject.is_none() && claim.workloads.is_empty() && decision.step.is_none()
-                {
-                    // There is nothing left to remember it for.
-                    *lag = Lag::default();
-                }
-                Look::Decided(decision)
-            }
-        },
-    }
 }
 
 /// A claim at one moment. The modules beside this one each add one phase or concern to it.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::api::{Placement, PodSet, Role, StringMap, Workload, keys};
+use crate::api::{Placement, PodSet, Role, StringMap, Workload, items, keys};
 use crate::podsets::is_dns_label;
 use crate::world::Catalog;
 
@@ -89,7 +89,7 @@ fn topology(set: &PodSet, assigned: &Value) -> Placement {
 /// The node labels of the first domain in a `topologyAssignment`.
 pub fn first_domain(assigned: &Value) -> StringMap {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let levels = assigned["levels"].as_array().into_iter().flatten();
+    let levels = items(&assigned["levels"]);
     let values = assigned["slices"][0]["valuesPerLevel"].as_array().into_iter().flatten();
     let decode = |value: &Value| {
         let each = &value["individual"];

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use super::draft::{self, Applicant};
 use super::teardown::remove_finalizer;
 use super::{Note, Outcome, Situation, Step};
-use crate::api::{Condition, ConditionType, Kind, PodSet, Role, Verb, Workload, Write, keys};
-use crate::podsets::{Fingerprint, faults, growth};
+use crate::api::{Condition, ConditionType, Kind, PodSet, Verb, Workload, Write, keys};
+use crate::podsets::{Fingerprint, faults};
 
 /// Most Workloads are admitted or turned down sooner, and then a second event would be noise.
 const SILENT_WAIT: SignedDuration = SignedDuration::from_secs(15);
@@ -94,7 +94,7 @@ impl<'a> Situation<'a> {
     }
 
     /// Clears what would keep a pending Workload out of the queue, or get it too little.
-    fn make_admissible(&self, waiting: &Workload) -> Option<Step> {
+    pub(super) fn make_admissible(&self, waiting: &Workload) -> Option<Step> {
         if waiting.is_on_hold() {
             return Some(self.set_hold(waiting, false));
         }
@@ -109,58 +109,6 @@ impl<'a> Situation<'a> {
         others.next().map(|other| {
             if other.is_guarded() { remove_finalizer(other) } else { Step::delete_workload(other) }
         })
-    }
-
-    /// The name of the prebuilt Workload, until a slice or a service's upgrade has outgrown it.
-    pub(super) fn prebuilt(&self) -> Option<&'a str> {
-        let is_spent = match self.claim.workloads.iter().find(|workload| self.is_prebuilt(workload))
-        {
-            Some(prebuilt) => prebuilt
-                .condition(ConditionType::FINISHED)
-                .is_some_and(|c| c.reason == "WorkloadSliceReplaced"),
-            None => self.claim.service.is_some_and(|service| {
-                !service.status.active_service_status.ray_cluster_name.is_empty()
-            }),
-        };
-        self.claim.prebuilt_workload().filter(|_| !is_spent)
-    }
-
-    pub(super) fn is_prebuilt(&self, workload: &Workload) -> bool {
-        self.claim.prebuilt_workload() == Some(&workload.meta.name)
-    }
-
-    /// A prebuilt Workload is the user's: we never create, change or delete it.
-    fn queue_prebuilt(&self, name: &str) -> Outcome {
-        let prebuilt = self.claim.workloads.iter().find(|workload| self.is_prebuilt(workload));
-        if let Some(step) = self.withdraw_all_but(prebuilt.copied()) {
-            return Ok(Some(step));
-        }
-        let missing = || {
-            cannot_queue(format!(
-                "the prebuilt Workload {name:?} does not exist, or has another owner"
-            ))
-        };
-        let prebuilt = prebuilt.ok_or_else(missing)?;
-        if let Some(finished) = prebuilt.condition(ConditionType::FINISHED).filter(|c| c.is_true())
-        {
-            return Err(cannot_queue(format!(
-                "the prebuilt Workload {name:?} is finished: {}",
-                finished.message
-            )));
-        }
-        Ok(self.finish_if_out_of_sync(prebuilt).or_else(|| self.make_admissible(prebuilt)))
-    }
-
-    pub(super) fn finish_if_out_of_sync(&self, prebuilt: &Workload) -> Option<Step> {
-        let mut wanted = self.wanted_sets();
-        wanted.retain(|set| set.role() != Role::RedisCleanup);
-        let shortfall = growth(&prebuilt.held_sets(), &wanted).into_iter().next()?;
-        let message = format!("It does not cover the Ray object: {shortfall}");
-        Some(self.set_condition(
-            "finish",
-            prebuilt,
-            Condition::new(ConditionType::FINISHED, true, "OutOfSync", message),
-        ))
     }
 
     fn set_hold(&self, workload: &Workload, on: bool) -> Step {
@@ -224,7 +172,7 @@ impl<'a> Situation<'a> {
     }
 }
 
-fn cannot_queue(why: impl std::fmt::Display) -> Note {
+pub(super) fn cannot_queue(why: impl std::fmt::Display) -> Note {
     Note::warning("CannotQueue", format!("Cannot be queued: {why}"))
 }
 

@@ -2,8 +2,8 @@ use jiff::SignedDuration;
 
 use crate::api::{Kind, Pod, Ray, Template, Workload, Write};
 
-/// The most pods that one step writes to, so that a large cluster does not starve the others.
-const POD_BATCH: usize = 32;
+/// The most writes in one step, so that a large cluster does not starve the others.
+const BATCH: usize = 32;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
@@ -14,6 +14,7 @@ pub struct Step {
     pub note: Option<Note>,
     /// The step rests on something being absent, which a cache that lags cannot show.
     pub needs_fresh_view: bool,
+    pub gives_quota_back: bool,
     /// On the step that ends a wait for quota: the ClusterQueue, and how long the wait was.
     pub waited: Option<(String, SignedDuration)>,
 }
@@ -38,12 +39,19 @@ impl Note {
 
 impl Step {
     pub fn new(action: &'static str, write: Write) -> Self {
-        Self { action, writes: vec![write], note: None, needs_fresh_view: false, waited: None }
+        Self {
+            action,
+            writes: vec![write],
+            note: None,
+            needs_fresh_view: false,
+            gives_quota_back: false,
+            waited: None,
+        }
     }
 
     /// `None` if there is nothing to write.
     pub fn batch(action: &'static str, writes: impl IntoIterator<Item = Write>) -> Option<Self> {
-        let mut writes = writes.into_iter().take(POD_BATCH);
+        let mut writes = writes.into_iter().take(BATCH);
         let mut step = Self::new(action, writes.next()?);
         step.writes.extend(writes);
         Some(step)
@@ -69,8 +77,9 @@ impl Step {
         Self::new("delete-workload", Write::delete(Kind::Workload, &workload.meta)).on_fresh_view()
     }
 
-    pub fn gives_quota_back(&self) -> bool {
-        self.needs_fresh_view && self.writes.iter().all(|write| write.target.kind == Kind::Workload)
+    /// Marks a step that returns quota, which always rests on pods being absent.
+    pub fn giving_quota_back(self) -> Self {
+        Self { gives_quota_back: true, ..self.on_fresh_view() }
     }
 
     pub fn noting(self, note: Note) -> Self {

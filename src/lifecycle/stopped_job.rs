@@ -47,7 +47,7 @@ impl Situation<'_> {
 }
 
 fn suspend_workers(cluster: &Ray) -> Option<Write> {
-    let groups = &cluster.cluster()?.worker_group_specs;
+    let groups = cluster.worker_groups();
     let each = |group: Value| json!({"spec": {"workerGroupSpecs": vec![group; groups.len()]}});
     let is_due = groups.iter().any(|group| !group.suspend);
     is_due.then(|| {

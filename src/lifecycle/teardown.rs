@@ -21,7 +21,7 @@ impl Situation<'_> {
             Some(extra) => discard(extra),
             None => self.give_up(main),
         };
-        Some(step.on_fresh_view())
+        Some(step.giving_quota_back())
     }
 
     fn give_up(&self, main: &Workload) -> Step {
@@ -64,7 +64,9 @@ impl Situation<'_> {
                 .map(|set| (set, spare(set)))
                 .filter(|(_, spare)| *spare > 0)
                 .collect();
-            sets.first()?;
+            if sets.is_empty() {
+                return None;
+            }
             let write = Write::status(workload, |status| {
                 for (set, spare) in &sets {
                     status.reclaim(&set.name, set.count - workload.held(set) + spare);
@@ -78,7 +80,7 @@ impl Situation<'_> {
                 "QuotaReturned",
                 format!("Returned {returned} ({})", names.join(", ")),
             );
-            Some(Step::new("reclaim", write).noting(note).on_fresh_view())
+            Some(Step::new("reclaim", write).noting(note).giving_quota_back())
         })
     }
 

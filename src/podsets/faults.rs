@@ -45,7 +45,8 @@ pub fn faults(ray: &Ray, sets: &[PodSet], limit: usize) -> Vec<Fault> {
     }
     if sets.len() > limit {
         let has_cleanup = sets.iter().any(|set| set.role() == Role::RedisCleanup);
-        found.push(Fault::TooManyPodSets { needed: sets.len(), limit, has_cleanup });
+        // Going on would take a time that grows with the square of their number.
+        return vec![Fault::TooManyPodSets { needed: sets.len(), limit, has_cleanup }];
     }
     for (index, set) in sets.iter().enumerate() {
         if !is_dns_label(&set.name) {
@@ -59,10 +60,7 @@ pub fn faults(ray: &Ray, sets: &[PodSet], limit: usize) -> Vec<Fault> {
     let time_limit = ray.meta.label(keys::TIME_LIMIT);
     let bad_limit = time_limit.filter(|text| !text.parse::<i32>().is_ok_and(|seconds| seconds > 0));
     found.extend(bad_limit.map(|text| Fault::BadTimeLimit(text.to_owned())));
-    let bad_queue = ray
-        .meta
-        .label(keys::QUEUE)
-        .filter(|name| !name.is_empty() && !name.split('.').all(is_dns_label));
+    let bad_queue = ray.queue().filter(|name| !name.split('.').all(is_dns_label));
     found.extend(bad_queue.map(|name| Fault::BadQueueName(name.to_owned())));
     found
 }

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::{Taint, Toleration};
 use serde_json::Value;
 
-use crate::api::{Flavor, PodSpec};
+use crate::api::{Flavor, PodSpec, items};
 
 /// Why it cannot, if it cannot. As in Kueue, only the node labels that the flavor sets count.
 pub fn mismatch(pod: &PodSpec, flavor: &Flavor) -> Option<String> {
@@ -17,9 +17,8 @@ pub fn mismatch(pod: &PodSpec, flavor: &Flavor) -> Option<String> {
     let agrees = |(key, value)| flavor.node_labels.get(key).is_none_or(|label| label == value);
     let required = &pod.affinity["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
     let terms = required["nodeSelectorTerms"].as_array().filter(|terms| !terms.is_empty());
-    let meets_term = |term: &Value| {
-        term["matchExpressions"].as_array().into_iter().flatten().all(|rule| meets(flavor, rule))
-    };
+    let meets_term =
+        |term: &Value| items(&term["matchExpressions"]).all(|rule| meets(flavor, rule));
     let matches = pod.node_selector.iter().all(agrees)
         && terms.is_none_or(|terms| terms.iter().any(meets_term));
     (!matches).then(|| "it does not match the node selector or affinity".to_owned())
@@ -40,7 +39,7 @@ fn meets(flavor: &Flavor, rule: &Value) -> bool {
     let Some(label) = rule["key"].as_str().and_then(|key| flavor.node_labels.text(key)) else {
         return true;
     };
-    let is_listed = rule["values"].as_array().into_iter().flatten().any(|value| value == label);
+    let is_listed = items(&rule["values"]).any(|value| value == label);
     let numbers = label
         .parse::<i64>()
         .ok()

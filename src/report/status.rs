@@ -146,7 +146,7 @@ fn entry(world: &World, claim: &Claim, context: &Context) -> Option<Entry> {
     let target =
         owner.map(Ray::target).or(recorded).or_else(|| claim.subject_target()).or_else(leftover)?;
     let (state, plain_reason) = state(claim, owner, &decision, &pod_sets, context);
-    let leaked = decision.step.as_ref().is_some_and(|step| step.gives_quota_back())
+    let leaked = decision.step.as_ref().is_some_and(|step| step.gives_quota_back)
         && claim.workloads.iter().any(|w| w.uses_quota());
     let uncovered = pod_sets
         .iter()

@@ -51,16 +51,14 @@ fn record(cluster: &Ray, now: Timestamp) -> Write {
 
 /// A user may take a deletion request back, and never make or alter one by hand.
 pub(super) fn keep_request(request: &Request, accepted: &mut Accepted) {
-    let is_kept = request.new.meta.annotation(keys::DELETION_REQUESTED).is_some();
-    if let Some(old) = request.old.filter(|old| old.is_deletion_deferred()) {
-        if !is_kept {
-            accepted.warnings.push(format!("the deletion of {old} is cancelled"));
-        }
-        for key in [keys::DELETION_REQUESTED, keys::AWAITED].into_iter().filter(|_| is_kept) {
-            old.meta
-                .annotation(key)
-                .into_iter()
-                .for_each(|value| accepted.object.meta.annotate(key, value));
+    let Some(old) = request.old.filter(|old| old.is_deletion_deferred()) else { return };
+    if request.new.meta.annotation(keys::DELETION_REQUESTED).is_none() {
+        accepted.warnings.push(format!("the deletion of {old} is cancelled"));
+        return;
+    }
+    for key in [keys::DELETION_REQUESTED, keys::AWAITED] {
+        if let Some(value) = old.meta.annotation(key) {
+            accepted.object.meta.annotate(key, value);
         }
     }
 }

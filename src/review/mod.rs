@@ -17,8 +17,8 @@ pub use job::review_job;
 pub use manifest::Manifest;
 
 use crate::api::{Kind, Ray, keys};
-use crate::lifecycle::Context;
 use crate::lifecycle::switch::{self, Policy};
+use crate::lifecycle::{Context, DEFAULT_QUEUE};
 use crate::podsets::{Fault, faults, pod_sets};
 
 pub struct Request<'a> {
@@ -31,7 +31,6 @@ pub struct Request<'a> {
     pub parent: Option<&'a Ray>,
     /// The cluster that the write makes a RayJob borrow.
     pub selected: Option<&'a Ray>,
-    pub has_default_queue: bool,
 }
 
 #[derive(Debug)]
@@ -98,20 +97,18 @@ struct Review<'a> {
 impl Review<'_> {
     /// Gives a new object the default queue, and lets no managed one leave its queue unseen.
     fn settle_queue(&mut self, managed_before: Option<&Ray>) {
-        let meta = &mut self.object.meta;
-        if meta.label(keys::QUEUE).is_some_and(|queue| !queue.is_empty()) {
+        if self.object.queue().is_some() {
             return;
         }
-        let takes_default = self.request.old.is_none()
-            && self.request.has_default_queue
-            && self.request.parent.is_none()
-            && self.context.selects_namespace(&meta.namespace);
-        let kept = managed_before.and_then(|old| old.meta.label(keys::QUEUE));
-        if let Some(queue) = kept.filter(|queue| *queue != "default") {
+        let meta = &mut self.object.meta;
+        let takes_default = self.request.old.is_none() && self.request.parent.is_none();
+        let default = self.context.default_queue(&meta.namespace).filter(|_| takes_default);
+        let kept = managed_before.and_then(Ray::queue);
+        if let Some(queue) = kept.filter(|queue| *queue != DEFAULT_QUEUE) {
             self.warnings
                 .push(format!("the label {} cannot be removed; it stays {queue:?}", keys::QUEUE));
         }
-        if let Some(queue) = kept.or(takes_default.then_some("default")) {
+        if let Some(queue) = kept.or(default) {
             meta.labels.set(keys::QUEUE, queue.to_owned());
         }
     }

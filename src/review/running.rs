@@ -104,11 +104,7 @@ impl Review<'_> {
 
     fn warn_of_idle_edits(&mut self, old: &Ray) {
         let counts = |ray: &Ray| -> Vec<u32> {
-            ray.cluster()
-                .iter()
-                .flat_map(|cluster| &cluster.worker_group_specs)
-                .map(|group| group.pod_count())
-                .collect()
+            ray.worker_groups().iter().map(|group| group.pod_count()).collect()
         };
         let status = &old.status;
         let children = [

@@ -14,14 +14,8 @@ fn stored(old: Option<&Value>, new: &Value) -> Result<(Value, String), String> {
     let (old_ray, new_ray) = (old.map(decoded), decoded(new));
     let manifest =
         old.and_then(|old| Manifest::detect(&old.to_string(), &new.to_string(), "kubectl-patch"));
-    let request = Request {
-        old: old_ray.as_ref(),
-        new: &new_ray,
-        manifest,
-        parent: None,
-        selected: None,
-        has_default_queue: false,
-    };
+    let request =
+        Request { old: old_ray.as_ref(), new: &new_ray, manifest, parent: None, selected: None };
     let accepted = review(
         &request,
         &Context { config: &config, catalog: &catalog, now: jiff::Timestamp::MIN },

@@ -6,9 +6,9 @@ use fastrand::Rng;
 use jiff::Timestamp;
 
 use super::server::{Actor, Server};
-use crate::api::{Kind, Write};
-use crate::lifecycle::{Context, Look, decide, look};
-use crate::world::{ClaimId, Lag, Reply, World};
+use crate::api::{Kind, Reply, Write};
+use crate::lifecycle::{Context, Look, decide, fresh_view, look};
+use crate::world::{ClaimId, Lag, World};
 
 #[derive(Default)]
 pub struct Controller {
@@ -112,19 +112,16 @@ impl Controller {
                     .iter()
                     .flat_map(|read| server.read(read))
                     .collect();
-                let fresh = self.cache.refreshed(&id, answers, server.now);
-                lag.saw(fresh.objects(), &self.cache, server.now);
+                let fresh = fresh_view(&self.cache, &id, answers, lag, server.now);
                 Some(decide(&fresh.claim(&id), &context))
             }
         };
-        let (step, wake_at) =
-            decision.map_or((None, None), |decision| (decision.step, decision.wake_at));
-        let is_unfinished = step.is_some() || !lag.is_clear();
+        let (next_look, step) = match decision {
+            Some(decision) => (decision.next_look(lag, server.now), decision.step),
+            None => (Some(server.now + Lag::PATIENCE), None),
+        };
         self.timers.remove(&id);
-        self.timers.extend(
-            if is_unfinished { Some(server.now + Lag::PATIENCE) } else { wake_at }
-                .map(|time| (id.clone(), time)),
-        );
+        self.timers.extend(next_look.map(|time| (id.clone(), time)));
         self.in_flight
             .extend(step.into_iter().flat_map(|step| step.writes).map(|write| (id.clone(), write)));
     }

@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 
 use super::NAMESPACE;
 use super::promises::Auditor;
-use crate::api::{BatchJob, Kind, Object, Ray, Verb, Write, decode, difference};
+use crate::api::{BatchJob, Kind, Object, Ray, Read, Reply, Verb, Write, decode, difference};
 use crate::config::Config;
 use crate::lifecycle::Context;
 use crate::review::{Manifest, Request, review, review_job};
 use crate::support::stand_in::{Op, is_terminating, items, label, merged, name, push, text};
-use crate::world::{ClaimId, Read, Reply, World};
+use crate::world::{ClaimId, World};
 
 pub type Key = (Kind, String);
 
@@ -186,7 +186,6 @@ impl Server {
             manifest: old_text.and_then(|old| Manifest::detect(&old, &new_text, "")),
             parent: new.meta.controller().and_then(|(_, owner)| self.truth.ray(&owner.uid)),
             selected: None,
-            has_default_queue: false,
         };
         json_patch::patch(
             &mut object,

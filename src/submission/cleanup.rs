@@ -4,7 +4,7 @@ use clap::Args;
 use jiff::{Span, SpanRelativeTo};
 use serde_json::{Value, json};
 
-use crate::api::{DeletionPolicy, Ray};
+use crate::api::{DeletionPolicy, Ray, items};
 
 #[derive(Args, Default, PartialEq)]
 pub struct Cleanup {
@@ -42,7 +42,7 @@ impl Cleanup {
         if job.borrows_cluster() && deletes {
             return Err("KubeRay deletes nothing for a job with clusterSelector; drop its cleanup flags and fields".to_owned());
         }
-        let rules = policy["deletionStrategy"]["deletionRules"].as_array().into_iter().flatten();
+        let rules = items(&policy["deletionStrategy"]["deletionRules"]);
         let autoscales = job.cluster().is_some_and(|cluster| cluster.enable_in_tree_autoscaling);
         if autoscales
             && rules.into_iter().any(|rule| rule["policy"] == json!(DeletionPolicy::Workers))

@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::Args;
 use serde_json::{Value, json};
 
-use crate::api::{Kind, Ray, SubmissionMode, keys};
+use crate::api::{Kind, Ray, SubmissionMode, items, keys};
 use crate::podsets::is_dns_label;
 use cleanup::Cleanup;
 use shape::Shape;
@@ -184,7 +184,7 @@ fn mount(ray: &Ray, spec: &mut Value, config_map: &str) -> Result<(), String> {
         return Err("a working directory cannot be mounted on a cluster that the job borrows; name a remote zip as working_dir in --runtime-env".to_owned());
     }
     let append = |list: &mut Value, item: Value| {
-        *list = list.as_array().into_iter().flatten().cloned().chain([item]).collect();
+        *list = items(list).cloned().chain([item]).collect();
     };
     for pod in shape::pods(spec) {
         append(&mut pod["volumes"], json!({"name": VOLUME, "configMap": {"name": config_map}}));

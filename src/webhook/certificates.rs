@@ -9,6 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{Method, Uri};
 use jiff::Timestamp;
 use parking_lot::RwLock;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
@@ -58,12 +59,12 @@ impl Certificates {
         Ok(certificates)
     }
 
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but kube uses it too")]
-    pub fn acceptor(&self) -> TlsAcceptor {
-        let config = rustls::ServerConfig::builder()
+    pub fn acceptor(&self) -> Result<TlsAcceptor, rustls::Error> {
+        let config = rustls::ServerConfig::builder_with_provider(provider().into())
+            .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_cert_resolver(self.served.clone());
-        Arc::new(config).into()
+        Ok(Arc::new(config).into())
     }
 
     pub async fn keep_fresh(self) {
@@ -146,8 +147,12 @@ fn host(client_config: &Value) -> Option<String> {
 }
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but kube uses it too")]
+fn provider() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
 fn load(credential: &Credential) -> anyhow::Result<CertifiedKey> {
     let chain = vec![CertificateDer::from_pem_slice(credential.certificate.as_bytes())?];
     let key = PrivateKeyDer::from_pem_slice(credential.key.as_bytes())?;
-    Ok(CertifiedKey::from_der(chain, key, &rustls::crypto::ring::default_provider())?)
+    Ok(CertifiedKey::from_der(chain, key, &provider())?)
 }

@@ -1,11 +1,12 @@
 //! Taking in a request's body in bounded time and memory.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::StatusCode;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Bytes};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// Twice the largest request that the API server takes, and some: it sends the old object too.
 const MAX_BYTES: usize = 7 << 20;
@@ -19,17 +20,31 @@ const DEADLINE: Duration = Duration::from_secs(5);
 
 pub type Refusal = (StatusCode, String);
 
-pub struct Intake(Semaphore);
+pub struct Intake(Arc<Semaphore>);
 
 /// JSON of tolerable size and shape. It holds its share of the budget until it is dropped.
-pub struct Received<'a> {
-    pub bytes: Vec<u8>,
-    _share: Option<SemaphorePermit<'a>>,
+pub struct Received {
+    bytes: Vec<u8>,
+    _share: Option<OwnedSemaphorePermit>,
+}
+
+impl Received {
+    /// A reply can echo much of its request, so it keeps the share until it has been sent.
+    pub fn into_reply(mut self, reply: String) -> Bytes {
+        self.bytes = reply.into();
+        Bytes::from_owner(self)
+    }
+}
+
+impl AsRef<[u8]> for Received {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
 }
 
 impl Default for Intake {
     fn default() -> Self {
-        Self(Semaphore::new(BUDGET_BYTES))
+        Self(Semaphore::new(BUDGET_BYTES).into())
     }
 }
 
@@ -37,7 +52,7 @@ impl Intake {
     pub async fn receive(
         &self,
         body: impl Body<Data = Bytes> + Unpin,
-    ) -> Result<Received<'_>, Refusal> {
+    ) -> Result<Received, Refusal> {
         let late = || {
             (StatusCode::REQUEST_TIMEOUT, format!("the body took over {} s", DEADLINE.as_secs()))
         };
@@ -47,10 +62,7 @@ impl Intake {
         Ok(received)
     }
 
-    async fn read(
-        &self,
-        mut body: impl Body<Data = Bytes> + Unpin,
-    ) -> Result<Received<'_>, Refusal> {
+    async fn read(&self, mut body: impl Body<Data = Bytes> + Unpin) -> Result<Received, Refusal> {
         let declared =
             body.size_hint().exact().map(|size| usize::try_from(size).unwrap_or(usize::MAX));
         let expected = declared.unwrap_or(MAX_BYTES);
@@ -58,7 +70,9 @@ impl Intake {
             || (StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over {} MiB", MAX_BYTES >> 20));
         let share = match u32::try_from(expected) {
             _ if expected <= ORDINARY_BYTES => None,
-            Ok(bytes) if expected <= MAX_BYTES => self.0.acquire_many(bytes).await.ok(),
+            Ok(bytes) if expected <= MAX_BYTES => {
+                Arc::clone(&self.0).acquire_many_owned(bytes).await.ok()
+            }
             _ => return Err(too_large()),
         };
         let mut bytes = Vec::with_capacity(declared.unwrap_or(0));
@@ -101,6 +115,16 @@ fn check_shape(json: &[u8]) -> Result<(), Refusal> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn an_unsent_reply_counts_against_the_budget() {
+        let (intake, size) = (Intake::default(), 2 * ORDINARY_BYTES);
+        let body = http_body_util::Full::new(Bytes::from(vec![b' '; size]));
+        let reply = intake.receive(body).await.unwrap().into_reply("{}".to_owned());
+        assert_eq!(intake.0.available_permits(), BUDGET_BYTES - size);
+        drop(reply);
+        assert_eq!(intake.0.available_permits(), BUDGET_BYTES);
+    }
 
     #[test]
     fn only_structure_outside_strings_counts() {

@@ -11,26 +11,32 @@ use std::time::Instant;
 use http::header::{CONNECTION, HeaderValue};
 use http::{Request, StatusCode};
 use hyper::body::{Body, Bytes};
+use tokio::sync::Semaphore;
 
-use crate::api::{BatchJob, Kind, Meta, Object, Ray, Target, decode, difference, keys};
+use crate::api::{BatchJob, Kind, Meta, Object, Ray, Read, Reply, Target, decode, difference};
 use crate::cluster::FIELD_MANAGER;
 use crate::http::{Response, respond, text};
+use crate::lifecycle::DEFAULT_QUEUE;
 use crate::review::{self, Deletion, Manifest};
 use crate::state::State;
-use crate::world::{ClaimId, Read, Reply, World};
+use crate::world::{ClaimId, World};
 use intake::{Intake, Refusal};
 use protocol::{Admission, Verdict};
+
+/// Bounds the decoded objects that are held while lookups are under way.
+const CONCURRENCY: usize = 64;
 
 pub struct Webhook {
     state: Arc<State>,
     /// Who the controller is to the API server.
     own_username: String,
     intake: Intake,
+    turns: Semaphore,
 }
 
 impl Webhook {
     pub fn new(state: Arc<State>, own_username: String) -> Self {
-        Self { state, own_username, intake: Intake::default() }
+        Self { state, own_username, intake: Intake::default(), turns: Semaphore::new(CONCURRENCY) }
     }
 
     pub async fn handle(
@@ -48,11 +54,12 @@ impl Webhook {
         response
     }
 
-    async fn answer(&self, body: impl Body<Data = Bytes> + Unpin) -> Result<String, Refusal> {
+    async fn answer(&self, body: impl Body<Data = Bytes> + Unpin) -> Result<Bytes, Refusal> {
         let body = self.intake.receive(body).await?;
+        let _turn = self.turns.acquire().await;
         let began = Instant::now();
         let admission =
-            Admission::parse(&body.bytes).map_err(|why| (StatusCode::BAD_REQUEST, why))?;
+            Admission::parse(body.as_ref()).map_err(|why| (StatusCode::BAD_REQUEST, why))?;
         let kind = admission.kind();
         let verdict = match (kind, admission.object, admission.old_object) {
             (Some(Kind::Job), Some(job), _) => {
@@ -73,7 +80,7 @@ impl Webhook {
             .inc();
         let review = admission.answer(verdict).to_string();
         metrics.webhook_duration.with_label_values(&[kind]).observe(began.elapsed().as_secs_f64());
-        Ok(review)
+        Ok(body.into_reply(review))
     }
 
     fn is_ours(&self, admission: &Admission) -> bool {
@@ -98,14 +105,13 @@ impl Webhook {
             Some(name) => self.fetch(Target::new(Kind::RayCluster, namespace, name)).await?,
             None => Vec::new(),
         };
-        let wants_default_queue = old.is_none()
-            && !new.is_child()
-            && new.meta.label(keys::QUEUE).is_none_or(str::is_empty);
-        let mut needed = vec![Target::new(Kind::Namespace, "", namespace)];
-        needed.extend(
-            wants_default_queue.then(|| Target::new(Kind::LocalQueue, namespace, "default")),
-        );
-        let settings = self.settings_with(needed).await?;
+        let mut settings = self.state.cache.read().settings_only();
+        self.look_up(&mut settings, Target::new(Kind::Namespace, "", namespace)).await?;
+        let wants_default_queue = old.is_none() && !new.is_child() && new.queue().is_none();
+        if wants_default_queue && self.state.context(&settings).selects_namespace(namespace) {
+            self.look_up(&mut settings, Target::new(Kind::LocalQueue, namespace, DEFAULT_QUEUE))
+                .await?;
+        }
         let request = review::Request {
             old: old.as_ref(),
             new: &new,
@@ -114,7 +120,6 @@ impl Webhook {
                 .and_then(|old| Manifest::detect(old.get(), json, admission.field_manager())),
             parent: parent.as_ref(),
             selected: selected.first().and_then(Object::as_ray),
-            has_default_queue: settings.catalog.local_queue(namespace, "default").is_some(),
         };
         let accepted = review::review(&request, &self.state.context(&settings))?;
         Ok((difference(&new, &accepted.object), accepted.warnings))
@@ -183,22 +188,18 @@ impl Webhook {
         Ok(found.iter().filter_map(Object::as_ray).find(is_owner).cloned())
     }
 
-    /// The cached settings. One that the cache lacks may have been made a moment ago, by the same
-    /// `kubectl apply`, so it is looked up.
-    async fn settings_with(&self, needed: Vec<Target>) -> Result<World, String> {
-        let mut settings = self.state.cache.read().settings_only();
-        for target in needed {
-            if settings.catalog.get(&target).is_none() {
-                for setting in self.fetch(target).await? {
-                    settings.apply(setting, jiff::Timestamp::now());
-                }
+    /// A setting that the cache lacks may have been made a moment ago, by the same `kubectl apply`.
+    async fn look_up(&self, settings: &mut World, target: Target) -> Result<(), String> {
+        if settings.catalog.get(&target).is_none() {
+            for setting in self.fetch(target).await? {
+                settings.apply(setting, jiff::Timestamp::now());
             }
         }
-        Ok(settings)
+        Ok(())
     }
 
     async fn fetch(&self, target: Target) -> Result<Vec<Object>, String> {
-        let found = self.state.cluster.read(&Read::One(target.clone())).await;
+        let found = self.state.cluster.hasty().read(&Read::One(target.clone())).await;
         found.map_err(|error| format!("rayquota cannot look up {target}: {error}; try again"))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::World;
 use super::links::{Link, subject_of};
-use crate::api::{Kind, Object, Pod, Ray, Target, Workload, keys};
+use crate::api::{Kind, Object, Pod, Ray, Read, Target, Workload, keys};
 
 /// Named after its subject's UID, and so it outlives the subject.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,13 +26,6 @@ pub struct Claim<'a> {
     pub pods: Vec<&'a Pod>,
     /// Another claim's pods that KubeRay takes for these clusters', because the name is the same.
     pub namesakes: Vec<&'a Pod>,
-}
-
-/// A request for objects as they are now.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Read {
-    One(Target),
-    Labelled { kind: Kind, namespace: String, key: &'static str, value: String },
 }
 
 impl ClaimId {

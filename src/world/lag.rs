@@ -5,11 +5,11 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::World;
-use crate::api::{Object, Write};
+use crate::api::{Object, Reply, Write};
 
 #[derive(Clone, Debug, Default)]
 pub struct Lag {
-    awaited: Vec<Awaited>,
+    expected: Vec<Expected>,
     /// A write may or may not have been applied.
     in_doubt: bool,
     /// The last leader may have written what the cache does not show yet.
@@ -18,7 +18,7 @@ pub struct Lag {
 }
 
 #[derive(Clone, Debug)]
-struct Awaited {
+struct Expected {
     uid: String,
     version: u64,
     /// If so, its absence from the cache means that it is gone, not that it is yet to come.
@@ -34,17 +34,6 @@ pub enum Trust {
     Nothing,
 }
 
-/// How a write ended.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Reply {
-    /// With the UID of the object, if the write created it.
-    Applied(Option<String>),
-    /// The object has changed or gone since we saw it.
-    Outdated,
-    Refused(String),
-    Unknown(String),
-}
-
 impl Lag {
     pub const PATIENCE: SignedDuration = SignedDuration::from_secs(5);
 
@@ -57,9 +46,9 @@ impl Lag {
     }
 
     pub fn trust(&mut self, cache: &World, now: Timestamp) -> Trust {
-        self.awaited.retain(|awaited| match cache.objects.get(&awaited.uid) {
-            Some(cached) => cached.meta().version() < awaited.version,
-            None => !awaited.was_cached,
+        self.expected.retain(|expected| match cache.objects.get(&expected.uid) {
+            Some(cached) => cached.meta().version() < expected.version,
+            None => !expected.was_cached,
         });
         if self.is_clear() {
             Trust::Cache
@@ -71,7 +60,7 @@ impl Lag {
     }
 
     pub fn is_clear(&self) -> bool {
-        self.awaited.is_empty() && !self.in_doubt
+        self.expected.is_empty() && !self.in_doubt
     }
 
     /// After a fresh view, the cache is no good until it shows as much.
@@ -90,8 +79,8 @@ impl Lag {
     pub fn wrote(&mut self, write: &Write, reply: &Reply, cache: &World, now: Timestamp) {
         match (reply, &write.basis) {
             (Reply::Applied(_) | Reply::Outdated, Some((uid, version))) => {
-                // It was in the view that the write was decided on; `saw` has noted if that was fresh.
-                self.awaited.push(Awaited {
+                // If the cache lacked it, the write came from a fresh view, and `saw` has noted that.
+                self.expected.push(Expected {
                     uid: uid.clone(),
                     version: version + 1,
                     was_cached: true,
@@ -105,7 +94,7 @@ impl Lag {
     }
 
     fn expect(&mut self, uid: &str, version: u64, cache: &World, now: Timestamp) {
-        self.awaited.push(Awaited {
+        self.expected.push(Expected {
             uid: uid.to_owned(),
             version,
             was_cached: cache.objects.contains_key(uid),

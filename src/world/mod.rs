@@ -12,8 +12,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 pub use catalog::Catalog;
-pub use claim::{Claim, ClaimId, Read};
-pub use lag::{Lag, Reply, Trust};
+pub use claim::{Claim, ClaimId};
+pub use lag::{Lag, Trust};
 
 use crate::api::{ClusterQueue, Kind, Object, Ray, Setting, Target, Workload, keys};
 use links::{Link, links};

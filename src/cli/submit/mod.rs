@@ -17,7 +17,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::output::{self, Format};
 use super::{Connection, files};
-use crate::api::{Kind, Ray, short_hash};
+use crate::api::{Kind, Ray, items, short_hash};
 use crate::cluster::Cluster;
 use crate::input;
 use crate::submission::{Flags, Inputs, Submission};
@@ -109,8 +109,7 @@ fn inputs(options: &Options) -> anyhow::Result<Inputs> {
     };
     let in_env = |field: &str| runtime_env.as_ref().map_or(Value::Null, |env| env[field].clone());
     let (folder, excludes) = (in_env("working_dir"), in_env("excludes"));
-    let excludes: Vec<&str> =
-        excludes.as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+    let excludes: Vec<&str> = items(&excludes).filter_map(Value::as_str).collect();
     let mut archive = None;
     if let Some(folder) = options.working_dir.as_deref().or(folder.as_str().map(Path::new)) {
         match folder.to_str().filter(|text| text.contains("://")) {

@@ -6,10 +6,10 @@ use futures::future::try_join_all;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::lease::LEASE;
-use super::watch::Source;
 use crate::api::Kind;
 use crate::cluster::{Cluster, Error};
+use crate::controller::lease::LEASE;
+use crate::controller::watch::Source;
 use crate::webhook::certificates::{SECRET, WEBHOOK_CONFIGURATION};
 
 const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";

@@ -1,0 +1,89 @@
+//! What Kueue's built-in integration, as of v0.19, refuses and restarts.
+
+use serde_json::{Value, json};
+
+use super::Inventory;
+use crate::api::{Kind, Quantity, Ray, Requirements, Role, SubmissionMode, decode};
+
+/// Its webhooks have this number built in, whatever the installed CRD allows.
+const BUILT_IN_POD_SET_LIMIT: usize = 18;
+
+pub fn refusal(ray: &Ray) -> Option<String> {
+    ray.queue()?;
+    let groups = ray.worker_groups();
+    match ray.job() {
+        Some(job) if ray.borrows_cluster() => job
+            .ray_cluster_spec
+            .as_ref()
+            .map(|_| "it has both clusterSelector and rayClusterSpec".to_owned()),
+        Some(job) if job.shutdown_after_job_finishes != Some(true) => {
+            Some("shutdownAfterJobFinishes is not true".to_owned())
+        }
+        _ if groups.iter().any(|group| group.group_name == Role::Head.name()) => {
+            Some("a worker group is named head".to_owned())
+        }
+        _ => (groups.len() >= BUILT_IN_POD_SET_LIMIT)
+            .then(|| format!("it has {} worker groups", groups.len())),
+    }
+}
+
+impl Inventory {
+    /// The built-in integration stops what runs unless its Workload matches, container by container.
+    pub(super) fn would_restart(&self, ray: &Ray, spec: &Value) -> bool {
+        let mut own = self.workloads.iter().filter(|(workload, _)| {
+            workload.has_reservation() && workload.meta.is_controlled_by(&ray.meta)
+        });
+        let is_waiting_service = ray.kind() == Kind::RayService && own.clone().next().is_none();
+        let runs = ray.queue().is_some()
+            && ray.is_on()
+            && !ray.has_ended()
+            && !ray.borrows_cluster()
+            && !is_waiting_service;
+        runs && !own.any(|(_, workload)| is_equivalent(ray, spec, workload))
+    }
+}
+
+fn is_equivalent(ray: &Ray, spec: &Value, workload: &Value) -> bool {
+    let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
+    let cluster = spec.get("rayClusterSpec").or(spec.get("rayClusterConfig")).unwrap_or(spec);
+    let groups =
+        [vec![cluster["headGroupSpec"].clone()], list(&cluster["workerGroupSpecs"])].concat();
+    let has_submitter =
+        ray.job().is_some_and(|job| job.submission_mode == SubmissionMode::K8sJobMode);
+    let sets = list(&workload["podSets"]);
+    let is_same = |(index, (group, set)): (usize, (&Value, &Value))| {
+        let [ours, theirs] = [group, set].map(|holder| &holder["template"]["spec"]);
+        let count = group["replicas"]
+            .as_i64()
+            .unwrap_or(1)
+            .saturating_mul(group["numOfHosts"].as_i64().unwrap_or(1));
+        // It adds containers of its own to the head, and raises a fault-tolerant head's requests.
+        let own = list(&ours["containers"]).len();
+        let containers = |pod: &Value| {
+            let all = [
+                list(&pod["initContainers"]),
+                list(&pod["containers"]).into_iter().take(own).collect(),
+            ]
+            .concat();
+            all.into_iter()
+                .map(|container| normalized(container, index == 0 && ray.uses_redis()))
+                .collect::<Vec<_>>()
+        };
+        // Of an elastic object's PodSets, it compares only the names.
+        ray.is_elastic() || (set["count"] == count && containers(ours) == containers(theirs))
+    };
+    sets.len() == groups.len() + usize::from(has_submitter)
+        && groups.iter().zip(&sets).enumerate().all(is_same)
+}
+
+fn normalized(mut container: Value, ignores_resources: bool) -> Value {
+    let resources = decode::<Requirements>(&container["resources"].to_string())
+        .ok()
+        .filter(|_| !ignores_resources);
+    let spelled =
+        resources.map(|r| [r.requests, r.limits].map(|amounts| amounts.map(Quantity::in_decimal)));
+    if let Some(fields) = container.as_object_mut() {
+        fields.insert("resources".to_owned(), json!(spelled.unwrap_or_default()));
+    }
+    container
+}

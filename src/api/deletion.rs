@@ -1,7 +1,9 @@
-//! A RayJob's `deletionRules`.
+//! A RayJob's `deletionStrategy`.
 
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
+
+use super::{Ray, decode};
 
 /// From the weakest to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, ValueEnum)]
@@ -30,5 +32,77 @@ pub struct DeletionRule {
 #[serde(default, rename_all = "camelCase")]
 pub struct DeletionCondition {
     pub job_status: String,
-    pub ttl_seconds: i64,
+    job_deployment_status: String,
+    pub ttl_seconds: u32,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Strategy {
+    on_success: Option<OnEnding>,
+    on_failure: Option<OnEnding>,
+    deletion_rules: Option<Vec<DeletionRule>>,
+}
+
+#[derive(Deserialize)]
+struct OnEnding {
+    policy: DeletionPolicy,
+}
+
+impl DeletionCondition {
+    fn ending(&self) -> (&str, &str) {
+        (&self.job_status, &self.job_deployment_status)
+    }
+}
+
+impl Ray {
+    /// What the CRD or KubeRay would object to. While the strategy is parked, they cannot see it.
+    pub fn check_deletion_strategy(&self) -> Result<(), String> {
+        let Some(strategy) = self.job().and_then(|job| job.deletion_strategy.as_ref()) else {
+            return Ok(());
+        };
+        let Strategy { on_success, on_failure, deletion_rules } = decode(&strategy.to_string())?;
+        let policies = match (on_success, on_failure, deletion_rules) {
+            (Some(success), Some(failure), None) => vec![success.policy, failure.policy],
+            (None, None, Some(rules)) if !rules.is_empty() => {
+                check_rules(&rules)?;
+                rules.iter().map(|rule| rule.policy).collect()
+            }
+            _ => return Err("give either deletionRules, or onSuccess and onFailure".to_owned()),
+        };
+        let autoscales = self.cluster().is_some_and(|cluster| cluster.enable_in_tree_autoscaling);
+        if autoscales && policies.contains(&DeletionPolicy::Workers) {
+            return Err(
+                "KubeRay refuses DeleteWorkers on a cluster that autoscales; choose DeleteCluster"
+                    .to_owned(),
+            );
+        }
+        Ok(())
+    }
+}
+
+fn check_rules(rules: &[DeletionRule]) -> Result<(), String> {
+    for (index, DeletionRule { policy, condition }) in rules.iter().enumerate() {
+        let fault = |what: &str| Err(format!("deletionRules[{index}] {what}"));
+        if !matches!(condition.ending(), ("SUCCEEDED" | "FAILED", "") | ("", "Failed")) {
+            return fault(
+                "needs either jobStatus SUCCEEDED or FAILED, or jobDeploymentStatus Failed",
+            );
+        }
+        let alike =
+            rules[..index].iter().filter(|other| other.condition.ending() == condition.ending());
+        for other in alike {
+            let by_time = condition.ttl_seconds.cmp(&other.condition.ttl_seconds);
+            let both_delete = other.policy.min(*policy) != DeletionPolicy::Nothing;
+            if other.policy == *policy {
+                return fault("repeats an earlier rule; remove one");
+            }
+            if both_delete && by_time == other.policy.cmp(policy) {
+                return fault(
+                    "is out of order; ttlSeconds must not fall from DeleteWorkers to DeleteCluster to DeleteSelf",
+                );
+            }
+        }
+    }
+    Ok(())
 }

@@ -26,7 +26,7 @@ impl Situation<'_> {
             condition.job_status == "SUCCEEDED"
                 && self.has_passed(
                     job.status.end_time,
-                    SignedDuration::from_secs(condition.ttl_seconds),
+                    SignedDuration::from_secs(condition.ttl_seconds.into()),
                 )
         });
         let policy = due.map(|rule| rule.policy).max()?;

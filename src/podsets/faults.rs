@@ -23,6 +23,8 @@ pub enum Fault {
     BadTimeLimit(String),
     #[error("the label {key} is {0:?}; it must be the name of a LocalQueue", key = keys::QUEUE)]
     BadQueueName(String),
+    #[error("spec.deletionStrategy: {0}")]
+    BadDeletionStrategy(String),
     #[error("it has neither rayClusterSpec nor clusterSelector; set one of them")]
     NoCluster,
 }
@@ -57,6 +59,7 @@ pub fn faults(ray: &Ray, sets: &[PodSet], limit: usize) -> Vec<Fault> {
         }
         found.extend(template_fault(set).map(|why| Fault::BadTemplate(set.name.clone(), why)));
     }
+    found.extend(ray.check_deletion_strategy().err().map(Fault::BadDeletionStrategy));
     let time_limit = ray.meta.label(keys::TIME_LIMIT);
     let bad_limit = time_limit.filter(|text| !text.parse::<i32>().is_ok_and(|seconds| seconds > 0));
     found.extend(bad_limit.map(|text| Fault::BadTimeLimit(text.to_owned())));

@@ -239,6 +239,34 @@ fn faults_name_their_cause() {
 }
 
 #[test]
+fn a_deletion_strategy_is_checked_before_it_is_parked() {
+    let rule = |policy, status, ttl| json!({"policy": policy, "condition": {"jobStatus": status, "ttlSeconds": ttl}});
+    let check = |rules: Value| {
+        let object = job(plain(), json!({"deletionStrategy": {"deletionRules": rules}}));
+        faults(&decoded(&object), &sets(&object, ""), 18).first().map(ToString::to_string)
+    };
+    let early = rule("DeleteCluster", "FAILED", 5);
+    for (rules, cause) in [
+        (json!([]), "give either"),
+        (json!([rule("DeleteAll", "FAILED", 0)]), "deletionRules[0].policy"),
+        (json!([rule("DeleteSelf", "FAILED", -1)]), "ttlSeconds"),
+        (json!([rule("DeleteSelf", "STOPPED", 0)]), "needs either"),
+        (json!([early, early]), "[1] repeats"),
+        (json!([early, rule("DeleteSelf", "FAILED", 4)]), "out of order"),
+        (json!([early, rule("DeleteWorkers", "FAILED", 6)]), "out of order"),
+    ] {
+        let found = check(rules).unwrap();
+        assert!(found.contains(cause), "{found}");
+    }
+    let others =
+        [("DeleteSelf", "FAILED", 5), ("DeleteSelf", "SUCCEEDED", 0), ("DeleteNone", "FAILED", 9)];
+    assert_eq!(
+        check(others.map(|(a, b, c)| rule(a, b, c)).into_iter().chain([early]).collect()),
+        None
+    );
+}
+
+#[test]
 fn the_fingerprint_is_stable_and_ignores_spelling() {
     let of = |object: &Value| json!(Fingerprint::of(&decoded(object)));
     let mut respelled = ray("RayCluster", plain());

@@ -4,7 +4,7 @@ use clap::Args;
 use jiff::{Span, SpanRelativeTo};
 use serde_json::{Value, json};
 
-use crate::api::{DeletionPolicy, Ray, items};
+use crate::api::{DeletionPolicy, Ray};
 
 #[derive(Args, Default, PartialEq)]
 pub struct Cleanup {
@@ -41,16 +41,6 @@ impl Cleanup {
             policy["shutdownAfterJobFinishes"] == true || !policy["deletionStrategy"].is_null();
         if job.borrows_cluster() && deletes {
             return Err("KubeRay deletes nothing for a job with clusterSelector; drop its cleanup flags and fields".to_owned());
-        }
-        let rules = items(&policy["deletionStrategy"]["deletionRules"]);
-        let autoscales = job.cluster().is_some_and(|cluster| cluster.enable_in_tree_autoscaling);
-        if autoscales
-            && rules.into_iter().any(|rule| rule["policy"] == json!(DeletionPolicy::Workers))
-        {
-            return Err(
-                "KubeRay refuses DeleteWorkers on a cluster that autoscales; choose DeleteCluster"
-                    .to_owned(),
-            );
         }
         let none = json!({"shutdownAfterJobFinishes": null, "ttlSecondsAfterFinished": null, "deletionStrategy": null});
         json_patch::merge(spec, &none);

@@ -14,7 +14,11 @@ pub enum Awaited {
         count: usize,
         first: Vec<String>,
     },
-    Answer {
+    /// The dashboard answers, but does not let us in.
+    Locked {
+        error: String,
+    },
+    Silent {
         since: Timestamp,
         error: String,
     },

@@ -124,9 +124,10 @@ pub enum SubmissionMode {
     #[default]
     K8sJobMode,
     SidecarMode,
-    /// HTTP and interactive modes, which add no pod and no container.
+    #[serde(rename = "InteractiveMode")]
+    Interactive,
     #[serde(other)]
-    Direct,
+    Http,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]

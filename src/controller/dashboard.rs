@@ -13,13 +13,13 @@ use http::{Request, StatusCode};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::body::Bytes;
 use hyper_util::rt::TokioIo;
-use k8s_openapi::api::core::v1::{Container, Pod};
+use k8s_openapi::api::core::v1::{Container, Pod, SecretKeySelector};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::net::TcpStream;
 
 use crate::api::{Kind, Ray, keys};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Error};
 use crate::lifecycle::drain::Answer;
 
 const DEFAULT_PORT: u16 = 8265;
@@ -33,26 +33,31 @@ struct Job {
     job_id: Option<String>,
 }
 
+enum Token {
+    Known(String),
+    /// With the reason, which matters only if the dashboard turns out to want one.
+    Unknown(String),
+}
+
 /// Fails if the API server does, which says nothing about the dashboard.
-pub async fn live_jobs(api: &Cluster, cluster: &Ray) -> anyhow::Result<Answer> {
+pub async fn live_jobs(api: &Cluster, cluster: &Ray) -> Result<Answer, Error> {
     let Some((ip, container)) = head(api, cluster).await? else {
-        return Ok(Err("it has no running head pod".to_owned()));
+        return Ok(Answer::Silent("it has no running head pod".to_owned()));
     };
-    let token = match token(api, &cluster.meta.namespace, &container).await? {
-        Ok(token) => token,
-        Err(obstacle) => return Ok(Err(obstacle)),
-    };
+    let token = token(api, &cluster.meta.namespace, &container).await?;
     let named =
         container.ports.iter().flatten().find(|port| port.name.as_deref() == Some("dashboard"));
     let port =
         named.and_then(|port| u16::try_from(port.container_port).ok()).unwrap_or(DEFAULT_PORT);
     Ok(match tokio::time::timeout(DEADLINE, ask(SocketAddr::new(ip, port), token)).await {
-        Ok(answer) => answer.map_err(|error| format!("{error:#}")),
-        Err(_) => Err(format!("the dashboard gave no answer in {} s", DEADLINE.as_secs())),
+        Ok(answer) => answer.unwrap_or_else(|error| Answer::Silent(format!("{error:#}"))),
+        Err(_) => {
+            Answer::Silent(format!("the dashboard gave no answer in {} s", DEADLINE.as_secs()))
+        }
     })
 }
 
-async fn head(api: &Cluster, cluster: &Ray) -> anyhow::Result<Option<(IpAddr, Container)>> {
+async fn head(api: &Cluster, cluster: &Ray) -> Result<Option<(IpAddr, Container)>, Error> {
     let selector =
         format!("{}={},{}=head", keys::RAY_CLUSTER, cluster.meta.name, keys::RAY_NODE_TYPE);
     let pods = api.list_whole(Kind::Pod, &cluster.meta.namespace, &selector).await?;
@@ -67,43 +72,46 @@ async fn head(api: &Cluster, cluster: &Ray) -> anyhow::Result<Option<(IpAddr, Co
     Ok(pods.iter().filter_map(|raw| serde_json::from_str(raw.get()).ok()).find_map(locate))
 }
 
-async fn token(
-    api: &Cluster,
-    namespace: &str,
-    head: &Container,
-) -> anyhow::Result<Result<Option<String>, String>> {
-    let Some(variable) =
-        head.env.iter().flatten().rfind(|variable| variable.name == "RAY_AUTH_TOKEN")
-    else {
-        return Ok(Ok(None));
+async fn token(api: &Cluster, namespace: &str, head: &Container) -> Result<Token, Error> {
+    let variable = head.env.iter().flatten().rfind(|variable| variable.name == "RAY_AUTH_TOKEN");
+    let source =
+        variable.and_then(|variable| variable.value_from.as_ref()?.secret_key_ref.as_ref());
+    let Some(SecretKeySelector { name, key, .. }) = source else {
+        let unset = || {
+            Token::Unknown(
+                "the dashboard wants a token, and the head's env has no RAY_AUTH_TOKEN".to_owned(),
+            )
+        };
+        return Ok(variable
+            .and_then(|variable| variable.value.clone())
+            .map_or_else(unset, Token::Known));
     };
-    let Some(source) = variable.value_from.as_ref().and_then(|from| from.secret_key_ref.as_ref())
-    else {
-        return Ok(Ok(variable.value.clone()));
-    };
-    let (name, key) = (&source.name, &source.key);
     let secret: Value = match api
         .get(&format!("/api/v1/namespaces/{namespace}/secrets/{name}"))
         .await
     {
         Err(error) if error.code() == Some(403) => {
-            return Ok(Err(format!(
+            return Ok(Token::Unknown(format!(
                 "rayquota may not read its token from Secret {name}; ask an admin to apply manifests/read-tokens.yaml"
             )));
         }
         other => other?.unwrap_or_default(),
     };
     let bytes = secret["data"][key].as_str().and_then(|data| BASE64_STANDARD.decode(data).ok());
-    let token = bytes.and_then(|bytes| String::from_utf8(bytes).ok());
-    Ok(token.map(Some).ok_or_else(|| format!("Secret {name} does not exist, or has no {key}")))
+    let missing = || Token::Unknown(format!("Secret {name} does not exist, or has no {key}"));
+    Ok(bytes.and_then(|bytes| String::from_utf8(bytes).ok()).map_or_else(missing, Token::Known))
 }
 
 /// Follows no redirect and uses no proxy. No error quotes the reply, since errors reach users.
-async fn ask(address: SocketAddr, token: Option<String>) -> anyhow::Result<Vec<String>> {
+async fn ask(address: SocketAddr, token: Token) -> anyhow::Result<Answer> {
     let mut request = Request::get("/api/jobs/").header(HOST, address.to_string());
-    if let Some(token) = token {
-        request = request.header("x-ray-authorization", format!("Bearer {}", token.trim()));
-    }
+    let if_locked = match token {
+        Token::Known(token) => {
+            request = request.header("x-ray-authorization", format!("Bearer {}", token.trim()));
+            "the dashboard refuses the head's token".to_owned()
+        }
+        Token::Unknown(why) => why,
+    };
     let request =
         request.body(Empty::<Bytes>::new()).context("its token is not one line of text")?;
     let socket = TcpStream::connect(address).await.context("cannot reach the dashboard")?;
@@ -112,14 +120,22 @@ async fn ask(address: SocketAddr, token: Option<String>) -> anyhow::Result<Vec<S
     let exchange = async move {
         let response =
             sender.send_request(request).await.context("the dashboard did not answer")?;
-        if response.status() != StatusCode::OK {
-            bail!("the dashboard answered {}", response.status());
+        match response.status() {
+            StatusCode::OK => {}
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
+                return Ok(Answer::Locked(if_locked));
+            }
+            other => bail!("the dashboard answered {other}"),
         }
         let body = Limited::new(response.into_body(), MAX_REPLY_BYTES).collect().await;
-        Ok(body.map_err(|error| anyhow!("cannot read the dashboard's answer: {error}"))?.to_bytes())
+        let body = body.map_err(|error| anyhow!("cannot read the dashboard's answer: {error}"))?;
+        live_ids(&body.to_bytes()).map(Answer::Jobs)
     };
-    let body = tokio::join!(exchange, connection).0?;
-    let jobs: Vec<Job> = serde_json::from_slice(&body)
+    tokio::join!(exchange, connection).0
+}
+
+fn live_ids(body: &[u8]) -> anyhow::Result<Vec<String>> {
+    let jobs: Vec<Job> = serde_json::from_slice(body)
         .ok()
         .context("the dashboard's answer is not a list of jobs")?;
     // A status that we do not know is not an end.

@@ -7,8 +7,8 @@ use futures::StreamExt;
 use super::dashboard;
 use super::events::Audience;
 use super::reconcile::Reconciler;
-use crate::api::Ray;
-use crate::lifecycle::drain::on_answer;
+use crate::api::{Kind, Object, Ray};
+use crate::lifecycle::drain::{Answer, borrowers, on_answer};
 use crate::world::Lag;
 
 const PAUSE: Duration = Duration::from_secs(3);
@@ -30,7 +30,14 @@ pub async fn run(reconciler: &Reconciler) {
 
 async fn attend(reconciler: &Reconciler, cluster: &Ray) -> anyhow::Result<()> {
     let state = &reconciler.state;
-    let answer = dashboard::live_jobs(&state.cluster, cluster).await?;
+    let mut answer = dashboard::live_jobs(&state.cluster, cluster).await?;
+    if let Answer::Jobs(ids) = &mut answer
+        && ids.is_empty()
+    {
+        // Not from the cache: the job may have been created just before the deletion.
+        let jobs = state.cluster.list(Kind::RayJob, &cluster.meta.namespace, "").await?;
+        *ids = borrowers(cluster, jobs.iter().filter_map(Object::as_ray));
+    }
     let step = {
         let cache = state.cache.read();
         // It may have changed while we waited, and its deletion may have been cancelled.

@@ -4,25 +4,42 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::{Context, Note, Situation, Step};
-use crate::api::{Awaited, Kind, Pod, Ray, Role, Write, keys};
+use crate::api::{Awaited, Kind, Pod, Ray, Role, SubmissionMode, Write, keys};
 
 const MOST_NAMED_JOBS: usize = 10;
 const LONGEST_ID: usize = 64;
 
-/// The IDs of the pending and running jobs, or why the dashboard has not told us.
-pub type Answer = Result<Vec<String>, String>;
+#[derive(Clone)]
+pub enum Answer {
+    /// The IDs of those that are pending or running.
+    Jobs(Vec<String>),
+    /// Why it does not let us in. Jobs may well be running, so this has no limit.
+    Locked(String),
+    Silent(String),
+}
+
+/// The RayJobs that borrow the cluster and have not ended. The dashboard may not know them yet.
+pub fn borrowers<'a>(cluster: &Ray, jobs: impl Iterator<Item = &'a Ray>) -> Vec<String> {
+    let is_awaited = |ray: &&Ray| {
+        ray.selected_cluster() == Some(&cluster.meta.name)
+            && ray.is_on()
+            && !ray.has_ended()
+            && ray.job().is_some_and(|job| job.submission_mode != SubmissionMode::Interactive)
+    };
+    jobs.filter(is_awaited).map(Ray::to_string).collect()
+}
 
 /// The step that the dashboard's answer calls for.
 pub fn on_answer(cluster: &Ray, answer: Answer, context: &Context) -> Option<Step> {
     let limit = context.config.drain_silence_timeout;
     let awaited = match (answer, cluster.awaited()) {
-        (Ok(jobs), _) if jobs.is_empty() => {
+        (Answer::Jobs(jobs), _) if jobs.is_empty() => {
             return Some(end(
                 cluster,
                 Note::normal("Drained", "No Ray job is pending or running; deleting it"),
             ));
         }
-        (Ok(mut jobs), _) => {
+        (Answer::Jobs(mut jobs), _) => {
             jobs.sort();
             let shortened = |id: &String| id.chars().take(LONGEST_ID).collect();
             Awaited::Jobs {
@@ -30,7 +47,8 @@ pub fn on_answer(cluster: &Ray, answer: Answer, context: &Context) -> Option<Ste
                 first: jobs.iter().take(MOST_NAMED_JOBS).map(shortened).collect(),
             }
         }
-        (Err(error), Some(Awaited::Answer { since, .. }))
+        (Answer::Locked(error), _) => Awaited::Locked { error },
+        (Answer::Silent(error), Some(Awaited::Silent { since, .. }))
             if context.now.duration_since(since) >= limit =>
         {
             let message =
@@ -38,8 +56,8 @@ pub fn on_answer(cluster: &Ray, answer: Answer, context: &Context) -> Option<Ste
             return Some(end(cluster, Note::warning("DrainAbandoned", message)));
         }
         // The first error stands, or a dashboard that fails in two ways would keep us writing.
-        (Err(_), Some(Awaited::Answer { .. })) => return None,
-        (Err(error), _) => Awaited::Answer { since: context.now, error },
+        (Answer::Silent(_), Some(Awaited::Silent { .. })) => return None,
+        (Answer::Silent(error), _) => Awaited::Silent { since: context.now, error },
     };
     (cluster.awaited().as_ref() != Some(&awaited)).then(|| {
         Step::edit_ray("note-awaited", cluster, |cluster| {
@@ -75,8 +93,7 @@ impl Situation<'_> {
 
     fn reason_not_to_wait(&self, cluster: &Ray) -> Option<&'static str> {
         let is_head = |pod: &&Pod| {
-            let is_its =
-                pod.meta.controller().is_some_and(|(_, owner)| owner.uid == cluster.meta.uid);
+            let is_its = pod.meta.is_controlled_by(&cluster.meta);
             pod.role == Role::Head && is_its && !pod.ended && !pod.meta.is_terminating()
         };
         if self.reserved.iter().any(|workload| workload.eviction().is_some()) {
@@ -87,7 +104,8 @@ impl Situation<'_> {
             Some("it belongs to a RayJob or RayService")
         } else if cluster.meta.is_terminating() {
             // KubeRay neither suspends a terminating cluster nor replaces its head.
-            (!self.claim.pods.iter().any(is_head)).then_some("its head is gone")
+            let mut pods = self.claim.pods.iter().chain(&self.claim.namesakes);
+            (!pods.any(is_head)).then_some("its head is gone")
         } else {
             cluster.is_suspended().then_some("it is suspended")
         }
@@ -107,7 +125,14 @@ impl Situation<'_> {
                     ),
                 )
             }
-            Awaited::Answer { since, error } => {
+            Awaited::Locked { error } => Note::warning(
+                "DashboardLocked",
+                format!(
+                    "Cannot see its Ray jobs: {error}. It stays until that is put right, or the finalizer {} is removed",
+                    keys::DRAIN_FINALIZER
+                ),
+            ),
+            Awaited::Silent { since, error } => {
                 let deadline = since
                     .checked_add(self.context.config.drain_silence_timeout)
                     .unwrap_or(Timestamp::MAX);
@@ -132,7 +157,7 @@ mod tests {
     use crate::world::Catalog;
 
     /// The last action that these answers lead to, each given after so many minutes.
-    fn last_action(answers: &[(i64, Result<&[&str], &str>)]) -> Option<&'static str> {
+    fn last_action(answers: &[(i64, &Answer)]) -> Option<&'static str> {
         let (config, catalog) = (Config::default(), Catalog::default());
         let mut cluster = ray("RayCluster", plain());
         cluster["metadata"]["resourceVersion"] = "1".into();
@@ -140,12 +165,12 @@ mod tests {
         let mut action = None;
         for (minutes, answer) in answers {
             let now = Timestamp::UNIX_EPOCH + SignedDuration::from_mins(*minutes);
-            let answer = answer
-                .map(|ids| ids.iter().map(|&id| id.to_owned()).collect())
-                .map_err(str::to_owned);
             let decoded = Ray::decode(Kind::RayCluster, &cluster.to_string()).unwrap();
-            let step =
-                on_answer(&decoded, answer, &Context { config: &config, catalog: &catalog, now });
+            let step = on_answer(
+                &decoded,
+                Answer::clone(answer),
+                &Context { config: &config, catalog: &catalog, now },
+            );
             for write in step.iter().flat_map(|step| &step.writes) {
                 let patch: json_patch::Patch = serde_json::from_value(write.body.clone()).unwrap();
                 json_patch::patch(&mut cluster, &patch).unwrap();
@@ -157,10 +182,16 @@ mod tests {
 
     #[test]
     fn only_unbroken_silence_has_a_limit() {
-        let (running, silent) = (Ok(&["a", "b"][..]), Err("refused"));
-        assert_eq!(last_action(&[(0, Ok(&[]))]), Some("end-drain"));
-        assert_eq!(last_action(&[(0, running), (100_000, Ok(&["b", "a"]))]), None);
-        assert_eq!(last_action(&[(0, silent), (59, Err("timed out"))]), None);
+        let jobs = |ids: &[&str]| Answer::Jobs(ids.iter().map(|&id| id.to_owned()).collect());
+        let (running, silent) = (&jobs(&["a", "b"]), &Answer::Silent("refused".to_owned()));
+        let locked = &Answer::Locked("401".to_owned());
+        assert_eq!(last_action(&[(0, silent), (1, locked), (100_000, locked)]), None);
+        assert_eq!(last_action(&[(0, &jobs(&[]))]), Some("end-drain"));
+        assert_eq!(last_action(&[(0, running), (100_000, &jobs(&["b", "a"]))]), None);
+        assert_eq!(
+            last_action(&[(0, silent), (59, &Answer::Silent("timed out".to_owned()))]),
+            None
+        );
         assert_eq!(last_action(&[(0, silent), (60, silent)]), Some("end-drain"));
         assert_eq!(last_action(&[(0, silent), (30, running), (61, silent)]), Some("note-awaited"));
     }

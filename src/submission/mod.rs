@@ -74,7 +74,8 @@ impl Submission {
         flags.cleanup.apply(&ray, &mut job["spec"])?;
 
         let mut env = inputs.runtime_env;
-        if ray.job().is_some_and(|job| job.submission_mode != SubmissionMode::Direct) {
+        let mode = ray.job().map(|job| job.submission_mode);
+        if matches!(mode, Some(SubmissionMode::K8sJobMode | SubmissionMode::SidecarMode)) {
             env.iter_mut().for_each(quoting::protect_runtime_env);
         }
         let mut files = None;

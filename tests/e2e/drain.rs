@@ -29,6 +29,7 @@ pub fn tests() -> Vec<Test> {
         a_deferred_deletion_can_be_cancelled_and_not_forged,
         a_waiting_cluster_is_deleted_at_once,
         its_namespace_can_be_deleted,
+        a_job_that_has_yet_to_reach_the_dashboard_is_awaited,
         the_token_goes_to_its_head_if_an_admin_allows_it,
     ];
     all.extend(alone(tests![only_silence_has_a_limit]));
@@ -43,6 +44,7 @@ struct Dashboard {
 
 struct Answering {
     with: (u16, Value),
+    wants_token: bool,
     /// The authorization of each request so far.
     seen: Vec<String>,
 }
@@ -54,14 +56,19 @@ impl Dashboard {
             {"type": "SUBMISSION", "submission_id": "old", "job_id": "01", "status": "FAILED"},
             {"type": "DRIVER", "submission_id": null, "job_id": "02", "status": "RUNNING"},
         ]);
-        let state = Arc::new(Mutex::new(Answering { with: (200, jobs), seen: Vec::new() }));
+        let state = Arc::new(Mutex::new(Answering {
+            with: (200, jobs),
+            wants_token: false,
+            seen: Vec::new(),
+        }));
         let shared = Arc::clone(&state);
         let answer = move |request: Request| {
             assert_eq!(request.uri(), "/api/jobs/");
             let mut state = shared.lock();
             let token = request.headers().get("x-ray-authorization");
             state.seen.push(token.map_or("", |token| token.to_str().unwrap()).to_owned());
-            std::future::ready(Ok(reply(state.with.0, &state.with.1)))
+            let code = if state.wants_token && token.is_none() { 401 } else { state.with.0 };
+            std::future::ready(Ok(reply(code, &state.with.1)))
         };
         Self { server: Server::http(false, answer).await, state }
     }
@@ -193,6 +200,25 @@ async fn a_waiting_cluster_is_deleted_at_once(case: &Case) {
     case.is_empty().await;
 }
 
+async fn a_job_that_has_yet_to_reach_the_dashboard_is_awaited(case: &Case) {
+    case.set_quota("2").await;
+    let dashboard = Dashboard::start().await;
+    dashboard.finish_jobs();
+    case.create(waiting_for_jobs("plain", dashboard.server.port)).await;
+    case.runs(2000).await;
+    case.create(named(
+        "last",
+        job(Value::Null, json!({"clusterSelector": {"ray.io/cluster": "x"}})),
+    ))
+    .await;
+    case.has_gated(1).await;
+    ask_to_delete(case, json!({})).await.unwrap();
+    case.has_event("Draining", "RayJob/last").await;
+    case.assert_nothing_restarted().await;
+    case.delete("RayJob", "last", "Background").await;
+    case.is_empty().await;
+}
+
 async fn its_namespace_can_be_deleted(case: &Case) {
     let _dashboard = draining(case, "plain").await;
     case.api().call("DELETE", &case.namespace_path(), &Value::Null).await.unwrap();
@@ -220,6 +246,7 @@ pub async fn with_token(case: &Case, mut cluster: Value, token: &str) -> Value {
 
 async fn the_token_goes_to_its_head_if_an_admin_allows_it(case: &Case) {
     let dashboard = Dashboard::start().await;
+    dashboard.state.lock().wants_token = true;
     case.create(with_token(case, waiting_for_jobs("plain", dashboard.server.port), "s3cret").await)
         .await;
     case.runs(2000).await;
@@ -228,11 +255,11 @@ async fn the_token_goes_to_its_head_if_an_admin_allows_it(case: &Case) {
     })
     .await;
     ask_to_delete(case, json!({})).await.unwrap();
-    case.has_event("DashboardSilent", "apply manifests/read-tokens.yaml").await;
-    assert_eq!(dashboard.state.lock().seen, [""; 0]);
+    case.has_event("DashboardLocked", "apply manifests/read-tokens.yaml").await;
+    assert_eq!(dashboard.state.lock().seen.concat(), "");
     allow_reading_tokens(case).await;
     case.has_event("Draining", "train").await;
-    assert_eq!(dashboard.state.lock().seen[0], "Bearer s3cret");
+    assert_eq!(dashboard.state.lock().seen.last().unwrap(), "Bearer s3cret");
     dashboard.finish_jobs();
     case.is_empty().await;
 }

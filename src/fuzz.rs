@@ -17,7 +17,7 @@ use crate::cluster::Cluster;
 use crate::config::{Config, Gates};
 use crate::lifecycle::Context;
 use crate::state::State;
-use crate::submission::{Flags, Inputs, Submission};
+use crate::submission::{Flags, Inputs, Submission, WorkingDir};
 use crate::support::shapes::{annotated, cluster_queue, fault_tolerant, job, ray};
 use crate::support::stand_in::merged;
 use crate::webhook::Webhook;
@@ -202,7 +202,7 @@ fn a_submitted_job_is_one_that_we_can_read() {
         let inputs = Inputs {
             manifest: Some(mangle(random, manifest)),
             runtime_env: None,
-            archive: random.bool().then(Vec::new),
+            working_dir: random.bool().then(|| WorkingDir::Zip(Vec::new())),
         };
         if let Ok(mut submission) = Submission::new(&flags, inputs, "tag") {
             submission.direct_to(Some("n"), "queue");

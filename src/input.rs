@@ -34,7 +34,7 @@ pub fn mapping(bytes: &[u8]) -> Result<Value, String> {
     }
 }
 
-fn text(bytes: &[u8]) -> Result<String, String> {
+pub fn text(bytes: &[u8]) -> Result<String, String> {
     if bytes.len() > MAX_BYTES {
         return Err(format!("larger than the limit of {} MiB", MAX_BYTES >> 20));
     }

@@ -44,6 +44,10 @@ fn job(flags: &str, changes: Value) -> Result<Value, String> {
     submit_in(folder.path(), flags).map(|mut objects| objects.pop().unwrap())
 }
 
+fn runtime_env(job: &Value) -> Value {
+    serde_saphyr::from_str(job["spec"]["runtimeEnvYAML"].as_str().unwrap()).unwrap()
+}
+
 /// The flag, the TTL, and each rule as `policy@seconds`.
 fn cleanup(flags: &str, changes: Value) -> String {
     let spec = job(flags, changes).unwrap()["spec"].take();
@@ -164,6 +168,18 @@ fn contradictions_and_mistakes_are_refused_by_name() {
             &json!({"rayClusterSpec": {"workerGroupSpecs": 3}}),
             "spec.rayClusterSpec.workerGroupSpecs",
         ),
+        (
+            "-f job.json",
+            &json!({"deletionStrategy": {"deletionRules": [{"policy": "DeleteSelf", "condition": {"jobStatus": "STOPPED"}}]}}),
+            "deletionRules[0] needs",
+        ),
+        (
+            "-f job.json",
+            &json!({"submitterPodTemplate": {"spec": {"containers": [{"command": ["old"]}]}}}),
+            "would ignore the entrypoint",
+        ),
+        (r#"--runtime-env-json {"pip":"absent.txt"}"#, &same, "requirements: absent.txt"),
+        (r#"--runtime-env-json {"py_modules":["lib"]}"#, &same, "py_modules names lib"),
         ("-f job.json", &borrows, "clusterSelector"),
         ("-f job.json --deletion-policy DeleteNone --working-dir .", &borrows, "borrows"),
     ] {
@@ -201,8 +217,7 @@ fn the_working_directory_travels_without_what_is_ignored() {
         ));
     }
     assert_eq!(found, [".gitignore:26", "job.py:8", "lib:0", "lib/keep.log:0", "link.py:8"]);
-    let env: Value =
-        serde_saphyr::from_str(job["spec"]["runtimeEnvYAML"].as_str().unwrap()).unwrap();
+    let env = runtime_env(job);
     assert_eq!(
         (&env["working_dir"], &env["pip"]),
         (&json!("file:///rayquota/working-dir.zip"), &json!(["torch"]))
@@ -223,5 +238,52 @@ fn a_folder_that_cannot_travel_is_refused_with_the_cause() {
     symlink("../private", folder.path().join("project/link")).unwrap();
     assert!(
         submit_in(folder.path(), "--working-dir project").unwrap_err().contains("link is a link")
+    );
+}
+
+#[test]
+fn requirement_files_travel_as_text() {
+    let folder = folder_with(&[
+        ("env.yaml", b"pip: needs.txt\nuv: {packages: needs.txt}\nconda: conda.yml"),
+        ("needs.txt", "\u{feff}# pinned\r\ntorch==2.1\r\n\r\nnumpy\r\n".as_bytes()),
+        ("conda.yml", b"dependencies: [pip]"),
+    ]);
+    let needs = json!(["torch==2.1", "numpy"]);
+    assert_eq!(
+        runtime_env(&submit_in(folder.path(), "--runtime-env env.yaml").unwrap()[0]),
+        json!({"pip": needs, "uv": {"packages": needs}, "conda": {"dependencies": ["pip"]}})
+    );
+}
+
+#[test]
+fn a_working_directory_keeps_the_files_own_environment() {
+    let own = json!({"runtimeEnvYAML": "pip: [torch]\nexcludes: [job.json]"});
+    let remote = job("-f job.json --working-dir s3://bucket/code.zip", own.clone()).unwrap();
+    assert_eq!(
+        runtime_env(&remote),
+        json!({"pip": ["torch"], "excludes": ["job.json"], "working_dir": "s3://bucket/code.zip"})
+    );
+    assert!(job("-f job.json --working-dir .", own).unwrap_err().contains("all are ignored"));
+}
+
+#[test]
+fn an_exported_job_keeps_nothing_of_its_earlier_run() {
+    let mut exported = job("--working-dir .", json!({})).unwrap();
+    exported["metadata"]["annotations"] =
+        json!({"rayquota.dev/parked-policy": r#"{"shutdownAfterJobFinishes":false}"#});
+    let folder = folder_with(&[("old.json", exported.to_string().as_bytes())]);
+    assert!(
+        submit_in(folder.path(), "-f old.json").unwrap_err().contains("give --working-dir again")
+    );
+
+    let [files, again] = &submit_in(folder.path(), "-f old.json --working-dir .").unwrap()[..]
+    else {
+        panic!()
+    };
+    assert_eq!(again["spec"]["shutdownAfterJobFinishes"], false);
+    assert!(!again.to_string().contains("parked-policy"));
+    assert_eq!(
+        again["spec"]["rayClusterSpec"]["headGroupSpec"]["template"]["spec"]["volumes"],
+        json!([{"name": "rayquota-working-dir", "configMap": {"name": files["metadata"]["name"]}}])
     );
 }

@@ -11,7 +11,6 @@ mod status;
 mod submit;
 mod survey;
 
-use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -114,13 +113,7 @@ impl ConfigOptions {
 pub fn main() -> ExitCode {
     match execute(Cli::parse().command) {
         Ok(code) => code,
-        Err(error)
-            if error
-                .downcast_ref::<std::io::Error>()
-                .is_some_and(|io| io.kind() == ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
+        Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             output::complain("error", &format!("{error:#}"));
             ExitCode::FAILURE

@@ -26,6 +26,10 @@ pub fn complain(level: &str, message: &str) {
     writeln!(io::stderr(), "{level}: {}", printable(message)).ok();
 }
 
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
 /// Progress goes to standard error, so that standard output holds only results.
 pub fn inform(message: &str) {
     writeln!(io::stderr(), "{}", printable(message)).ok();

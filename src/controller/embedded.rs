@@ -1,5 +1,6 @@
 //! The loop behind `--admission=embedded`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -14,7 +15,7 @@ const RETRY: Duration = Duration::from_secs(1);
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
 
 /// Runs a round whenever `changed` says so, once the cache shows the last round's writes.
-pub async fn run(state: &State, changed: &Notify) {
+pub async fn run(state: &Arc<State>, changed: &Notify) {
     let mut lag = Lag::inherited();
     loop {
         let pause = round(state, &mut lag).await.unwrap_or_else(|error| {
@@ -25,7 +26,7 @@ pub async fn run(state: &State, changed: &Notify) {
     }
 }
 
-async fn round(state: &State, lag: &mut Lag) -> Result<Duration, String> {
+async fn round(state: &Arc<State>, lag: &mut Lag) -> Result<Duration, String> {
     let trust = lag.trust(&state.cache.read(), Timestamp::now());
     match trust {
         Trust::Cache if !lag.is_inherited() => {}

@@ -3,21 +3,19 @@
 mod cleanup;
 mod quoting;
 mod shape;
+mod working_dir;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::Args;
 use serde_json::{Value, json};
 
-use crate::api::{Kind, Ray, SubmissionMode, items, keys};
+use crate::api::{Kind, Ray, SubmissionMode, difference, items, keys};
+use crate::lifecycle::switch;
 use crate::podsets::is_dns_label;
 use cleanup::Cleanup;
 use shape::Shape;
 
 /// KubeRay derives longer names from a job's, which must still fit in 63 characters.
 const MAX_NAME: usize = 47;
-const VOLUME: &str = "rayquota-working-dir";
-const MOUNT: &str = "/rayquota";
-const ARCHIVE: &str = "working-dir.zip";
 
 #[derive(Args, Default)]
 pub struct Flags {
@@ -47,8 +45,12 @@ pub struct Flags {
 pub struct Inputs {
     pub manifest: Option<Value>,
     pub runtime_env: Option<Value>,
-    /// The zipped working directory.
-    pub archive: Option<Vec<u8>>,
+    pub working_dir: Option<WorkingDir>,
+}
+
+pub enum WorkingDir {
+    Zip(Vec<u8>),
+    Url(String),
 }
 
 pub struct Submission {
@@ -72,29 +74,40 @@ impl Submission {
         flags.shape.apply(&mut job["spec"])?;
         let ray = read(&job)?;
         flags.cleanup.apply(&ray, &mut job["spec"])?;
+        read(&job)?
+            .check_deletion_strategy()
+            .map_err(|why| format!("spec.deletionStrategy: {why}"))?;
+        let changes_the_run = !flags.entrypoint.is_empty()
+            || inputs.runtime_env.is_some()
+            || inputs.working_dir.is_some();
+        if changes_the_run && has_own_submitter_command(&ray, &job) {
+            return Err("the file's submitterPodTemplate has a command, so KubeRay would ignore the entrypoint, --working-dir and --runtime-env; remove that command".to_owned());
+        }
 
-        let mut env = inputs.runtime_env;
-        let mode = ray.job().map(|job| job.submission_mode);
-        if matches!(mode, Some(SubmissionMode::K8sJobMode | SubmissionMode::SidecarMode)) {
-            env.iter_mut().for_each(quoting::protect_runtime_env);
-        }
         let mut files = None;
-        if let Some(archive) = inputs.archive {
-            let config_map = format!("{name}-files-{tag}");
-            mount(&ray, &mut job["spec"], &config_map)?;
-            let mut fields = env.map_or_else(|| own_runtime_env(&job), Ok)?;
-            json_patch::merge(
-                &mut fields,
-                &json!({"working_dir": format!("file://{MOUNT}/{ARCHIVE}")}),
+        let location = match inputs.working_dir {
+            Some(WorkingDir::Zip(_)) if ray.cluster().is_none() => {
+                return Err("a working directory cannot be mounted on a cluster that the job borrows; give the URL of a zip instead".to_owned());
+            }
+            Some(WorkingDir::Zip(zip)) => {
+                files = Some(working_dir::mount(
+                    &mut job["spec"],
+                    &format!("{name}-files-{tag}"),
+                    &zip,
+                ));
+                Some(working_dir::URL.to_owned())
+            }
+            Some(WorkingDir::Url(url)) => Some(url),
+            None => None,
+        };
+        set_runtime_env(&ray, &mut job, inputs.runtime_env, location)?;
+        if files.is_none()
+            && own_runtime_env(&job).is_ok_and(|env| env["working_dir"] == working_dir::URL)
+        {
+            return Err(
+                "the file's working directory belongs to an earlier job; give --working-dir again"
+                    .to_owned(),
             );
-            env = Some(fields);
-            files = Some(json!({
-                "apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": config_map},
-                "immutable": true, "binaryData": {ARCHIVE: BASE64_STANDARD.encode(archive)},
-            }));
-        }
-        if let Some(env) = env {
-            job["spec"]["runtimeEnvYAML"] = env.to_string().into();
         }
         Ok(Self { job, files })
     }
@@ -119,15 +132,49 @@ fn read(job: &Value) -> Result<Ray, String> {
     ray.fault.clone().map_or(Ok(ray), Err)
 }
 
+fn has_own_submitter_command(ray: &Ray, job: &Value) -> bool {
+    let command = &job["spec"]["submitterPodTemplate"]["spec"]["containers"][0]["command"];
+    ray.job().is_some_and(|job| job.submission_mode == SubmissionMode::K8sJobMode)
+        && items(command).next().is_some()
+}
+
+/// `given` replaces the manifest's environment. `working_dir` changes only that field.
+fn set_runtime_env(
+    ray: &Ray,
+    job: &mut Value,
+    given: Option<Value>,
+    working_dir: Option<String>,
+) -> Result<(), String> {
+    let mut changes = given.clone().unwrap_or_else(|| json!({}));
+    match working_dir {
+        Some(location) => changes["working_dir"] = location.into(),
+        None if given.is_none() => return Ok(()),
+        None => {}
+    }
+    let mode = ray.job().map(|job| job.submission_mode);
+    if matches!(mode, Some(SubmissionMode::K8sJobMode | SubmissionMode::SidecarMode)) {
+        quoting::protect_runtime_env(&mut changes);
+    }
+    let mut env = if given.is_some() { json!({}) } else { own_runtime_env(job)? };
+    json_patch::merge(&mut env, &changes);
+    job["spec"]["runtimeEnvYAML"] = env.to_string().into();
+    Ok(())
+}
+
 /// The user's manifest, less what belongs to an earlier run of it.
 fn adopt(mut job: Value) -> Result<Value, String> {
     if job["apiVersion"] != Kind::RayJob.api_version() || job["kind"] != Kind::RayJob.name() {
         return Err("the file must hold a RayJob of ray.io/v1".to_owned());
     }
-    read(&job)?;
+    let exported = read(&job)?;
     if !job["spec"].is_object() || !(job["metadata"].is_object() || job["metadata"].is_null()) {
         return Err("metadata and spec must be mappings".to_owned());
     }
+    let mut original = switch::unplaced(&exported);
+    switch::unpark(&mut original);
+    json_patch::patch(&mut job, &difference(&exported, &original))
+        .map_err(|error| error.to_string())?;
+    working_dir::unmount(&mut job["spec"]);
     let stored = [
         "uid",
         "resourceVersion",
@@ -135,6 +182,7 @@ fn adopt(mut job: Value) -> Result<Value, String> {
         "generation",
         "managedFields",
         "finalizers",
+        "ownerReferences",
     ];
     let metadata: Value = stored.into_iter().map(|field| (field, Value::Null)).collect();
     json_patch::merge(&mut job, &json!({"metadata": metadata, "status": null}));
@@ -173,28 +221,8 @@ fn overrides(flags: &Flags, name: &str) -> Value {
     patch
 }
 
-fn own_runtime_env(job: &Value) -> Result<Value, String> {
+pub fn own_runtime_env(job: &Value) -> Result<Value, String> {
     let yaml = job["spec"]["runtimeEnvYAML"].as_str().unwrap_or_default();
     let env = crate::input::mapping(yaml.as_bytes());
     env.map_err(|error| format!("spec.runtimeEnvYAML: {error}"))
-}
-
-/// Ray opens a `file://` working directory on every node that runs a task.
-fn mount(ray: &Ray, spec: &mut Value, config_map: &str) -> Result<(), String> {
-    if ray.cluster().is_none() {
-        return Err("a working directory cannot be mounted on a cluster that the job borrows; name a remote zip as working_dir in --runtime-env".to_owned());
-    }
-    let append = |list: &mut Value, item: Value| {
-        *list = items(list).cloned().chain([item]).collect();
-    };
-    for pod in shape::pods(spec) {
-        append(&mut pod["volumes"], json!({"name": VOLUME, "configMap": {"name": config_map}}));
-        if let Some(container) = shape::ray_container(pod) {
-            append(
-                &mut container["volumeMounts"],
-                json!({"name": VOLUME, "mountPath": MOUNT, "readOnly": true}),
-            );
-        }
-    }
-    Ok(())
 }

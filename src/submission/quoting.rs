@@ -27,7 +27,11 @@ pub fn entrypoint(words: &[String]) -> String {
     if words.iter().all(survives) {
         return command;
     }
-    format!("bash -c 'source <(echo {} | base64 -d)'", BASE64_STANDARD.encode(command))
+    // Without `hash`, a missing decoder would leave nothing to run, and the job would succeed.
+    format!(
+        "bash -c 'hash base64 && source <(echo {} | base64 -d)'",
+        BASE64_STANDARD.encode(command)
+    )
 }
 
 /// KubeRay puts the environment in bash's double quotes, where `$` and backticks are still code.
@@ -90,6 +94,13 @@ mod tests {
                 assert_eq!(through_bash(&joined), arguments);
             }
         }
+    }
+
+    #[test]
+    fn a_command_that_cannot_be_decoded_fails() {
+        let command =
+            entrypoint(&["true".to_owned(), "$".to_owned()]).replace("base64", "no-such-decoder");
+        assert!(!Command::new("bash").args(["-c", &command]).output().unwrap().status.success());
     }
 
     #[test]

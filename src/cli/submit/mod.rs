@@ -2,12 +2,12 @@
 
 mod archive;
 mod follow;
+mod inputs;
 mod logs;
 
-use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context as _, anyhow, bail};
+use anyhow::{Context as _, bail};
 use clap::Args;
 use http::Method;
 use jiff::Timestamp;
@@ -15,30 +15,22 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::Connection;
 use super::output::{self, Format};
-use super::{Connection, files};
-use crate::api::{Kind, Ray, items, short_hash};
+use crate::api::{Kind, Ray, short_hash};
 use crate::cluster::Cluster;
-use crate::input;
-use crate::submission::{Flags, Inputs, Submission};
+use crate::submission::{Flags, Submission};
 use follow::Ending;
+use inputs::Sources;
 
+/// What a shell reports for a program that SIGINT or SIGPIPE has ended.
 const INTERRUPTED: u8 = 130;
+const PIPE_CLOSED: u8 = 141;
 
 #[derive(Args)]
 pub struct Options {
-    /// A RayJob to start from, or - for standard input. Flags beat its fields
-    #[arg(short, long, value_name = "FILE")]
-    filename: Option<PathBuf>,
-    /// A folder to send with the job and run it in, or the URL of a zip
-    #[arg(long, value_name = "FOLDER")]
-    working_dir: Option<PathBuf>,
-    /// A file with Ray's runtime environment
-    #[arg(long, value_name = "FILE")]
-    runtime_env: Option<PathBuf>,
-    /// The same, as text
-    #[arg(long, value_name = "JSON", conflicts_with = "runtime_env")]
-    runtime_env_json: Option<String>,
+    #[command(flatten)]
+    sources: Sources,
     /// Return as soon as KubeRay has accepted the job
     #[arg(long)]
     no_wait: bool,
@@ -56,8 +48,8 @@ pub struct Options {
 
 pub async fn submit(options: &Options) -> anyhow::Result<ExitCode> {
     let tag = short_hash(&format!("{} {}", Timestamp::now(), std::process::id()), 6);
-    let mut submission =
-        Submission::new(&options.flags, inputs(options)?, &tag).map_err(anyhow::Error::msg)?;
+    let mut submission = Submission::new(&options.flags, options.sources.read()?, &tag)
+        .map_err(anyhow::Error::msg)?;
     let stated = submission.job["metadata"]["namespace"].as_str().map(super::namespace).transpose();
     let namespace = options.namespace.clone().or(stated.map_err(anyhow::Error::msg)?);
     if options.dry_run {
@@ -78,55 +70,23 @@ pub async fn submit(options: &Options) -> anyhow::Result<ExitCode> {
     let job = create(&cluster, &namespace, submission).await?;
     output::inform(&format!("Created {job} in queue {queue}. Ctrl-C leaves it running."));
     let ending = tokio::select! {
-        ending = follow::follow(&cluster, &job, options.no_wait) => Some(ending?),
-        _ = interrupt.recv() => None,
+        ending = follow::follow(&cluster, &job, options.no_wait) => match ending {
+            Err(error) if output::is_closed_pipe(&error) => Err(PIPE_CLOSED),
+            other => Ok(other?),
+        },
+        _ = interrupt.recv() => Err(INTERRUPTED),
     };
     let hint = format!("See: rayquota status -n {namespace} rayjob/{}", job.meta.name);
     match &ending {
-        None => output::inform(&format!("Detached; {job} goes on. {hint}")),
-        Some(Ending::Accepted) => output::inform(&hint),
-        Some(Ending::Succeeded) => output::inform(&format!("{job} succeeded")),
-        Some(Ending::Failed(why)) => bail!("{job} {why}"),
-        Some(Ending::Rejected(why)) => {
+        Err(_) => output::inform(&format!("Detached; {job} goes on. {hint}")),
+        Ok(Ending::Accepted) => output::inform(&hint),
+        Ok(Ending::Succeeded) => output::inform(&format!("{job} succeeded")),
+        Ok(Ending::Failed(why)) => bail!("{job} {why}"),
+        Ok(Ending::Rejected(why)) => {
             bail!("KubeRay rejected {job}: {why}. {}", remove(&cluster, &job).await)
         }
     }
-    Ok(if ending.is_some() { ExitCode::SUCCESS } else { INTERRUPTED.into() })
-}
-
-fn inputs(options: &Options) -> anyhow::Result<Inputs> {
-    let read = |path: &Path| {
-        let parsed = files::read(path).and_then(|bytes| input::mapping(&bytes));
-        parsed.map_err(|error| anyhow!("{}: {error}", path.display()))
-    };
-    let mut runtime_env = match (&options.runtime_env, &options.runtime_env_json) {
-        (Some(path), _) => Some(read(path)?),
-        (_, Some(text)) => Some(
-            input::mapping(text.as_bytes())
-                .map_err(|error| anyhow!("--runtime-env-json: {error}"))?,
-        ),
-        _ => None,
-    };
-    let in_env = |field: &str| runtime_env.as_ref().map_or(Value::Null, |env| env[field].clone());
-    let (folder, excludes) = (in_env("working_dir"), in_env("excludes"));
-    let excludes: Vec<&str> = items(&excludes).filter_map(Value::as_str).collect();
-    let mut archive = None;
-    if let Some(folder) = options.working_dir.as_deref().or(folder.as_str().map(Path::new)) {
-        match folder.to_str().filter(|text| text.contains("://")) {
-            Some(url) => runtime_env.get_or_insert_default()["working_dir"] = url.into(),
-            None => {
-                archive = Some(
-                    archive::pack(folder, &excludes)
-                        .with_context(|| format!("cannot send {}", folder.display()))?,
-                )
-            }
-        }
-    }
-    Ok(Inputs {
-        manifest: options.filename.as_deref().map(read).transpose()?,
-        runtime_env,
-        archive,
-    })
+    Ok(ending.map_or_else(ExitCode::from, |_| ExitCode::SUCCESS))
 }
 
 /// A mistyped queue would leave the job waiting for ever.

@@ -121,7 +121,7 @@ async fn strike(
         Disaster::Pause => {
             replicas.signal(leader, "STOP");
             if random.bool() {
-                drop(replicas.leader().await)
+                replicas.leader().await;
             } else {
                 tokio::time::sleep(PACE * 10).await
             }

@@ -1,0 +1,101 @@
+//! Reading what a job needs from this machine, which the cluster cannot see.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, anyhow, bail};
+use clap::Args;
+use serde_json::Value;
+
+use super::archive;
+use crate::api::items;
+use crate::cli::files;
+use crate::input;
+use crate::submission::{Inputs, WorkingDir, own_runtime_env};
+
+#[derive(Args)]
+pub struct Sources {
+    /// A RayJob to start from, or - for standard input. Flags beat its fields
+    #[arg(short, long, value_name = "FILE")]
+    filename: Option<PathBuf>,
+    /// A folder to send with the job and run it in, or the URL of a zip
+    #[arg(long, value_name = "FOLDER")]
+    working_dir: Option<PathBuf>,
+    /// A file with Ray's runtime environment
+    #[arg(long, value_name = "FILE")]
+    runtime_env: Option<PathBuf>,
+    /// The same, as text
+    #[arg(long, value_name = "JSON", conflicts_with = "runtime_env")]
+    runtime_env_json: Option<String>,
+}
+
+impl Sources {
+    pub fn read(&self) -> anyhow::Result<Inputs> {
+        let manifest =
+            self.filename.as_deref().map(|path| parse(path, input::mapping)).transpose()?;
+        let mut runtime_env = match (&self.runtime_env, &self.runtime_env_json) {
+            (Some(path), _) => Some(parse(path, input::mapping)?),
+            (_, Some(text)) => Some(
+                input::mapping(text.as_bytes())
+                    .map_err(|error| anyhow!("--runtime-env-json: {error}"))?,
+            ),
+            _ => None,
+        };
+        runtime_env.iter_mut().try_for_each(inline_local_files)?;
+        // Paths in a manifest's own environment are those of its image, so they are left alone.
+        let named = runtime_env.as_ref().and_then(|env| env["working_dir"].as_str());
+        let Some(folder) = self.working_dir.as_deref().or(named.map(Path::new)) else {
+            return Ok(Inputs { manifest, runtime_env, working_dir: None });
+        };
+        let working_dir = match folder.to_str().filter(|text| is_url(text)) {
+            Some(url) => WorkingDir::Url(url.to_owned()),
+            None => {
+                let own = manifest.as_ref().and_then(|job| own_runtime_env(job).ok());
+                let excludes =
+                    runtime_env.iter().chain(&own).flat_map(|env| items(&env["excludes"]));
+                let excludes: Vec<&str> = excludes.filter_map(Value::as_str).collect();
+                let zip = archive::pack(folder, &excludes);
+                WorkingDir::Zip(zip.with_context(|| format!("cannot send {}", folder.display()))?)
+            }
+        };
+        Ok(Inputs { manifest, runtime_env, working_dir: Some(working_dir) })
+    }
+}
+
+fn is_url(text: &str) -> bool {
+    text.contains("://")
+}
+
+fn parse<T>(path: &Path, parser: fn(&[u8]) -> Result<T, String>) -> anyhow::Result<T> {
+    let parsed = files::read(path).and_then(|bytes| parser(&bytes));
+    parsed.map_err(|error| anyhow!("{}: {error}", path.display()))
+}
+
+/// Ray would look for these files in the submitter pod, after the wait in the queue.
+fn inline_local_files(env: &mut Value) -> anyhow::Result<()> {
+    for pointer in ["/pip", "/pip/packages", "/uv", "/uv/packages"] {
+        if let Some(field) = env.pointer_mut(pointer)
+            && let Some(path) = field.as_str()
+        {
+            let text =
+                parse(Path::new(path), input::text).context("cannot read the requirements")?;
+            *field = text
+                .lines()
+                .map(str::trim)
+                .filter(|line| !line.is_empty() && !line.starts_with('#'))
+                .collect();
+        }
+    }
+    let is_file = |name: &&str| name.ends_with(".yml") || name.ends_with(".yaml");
+    if let Some(path) = env["conda"].as_str().filter(is_file) {
+        env["conda"] =
+            parse(Path::new(path), input::mapping).context("cannot read the conda environment")?;
+    }
+    if let Some(local) =
+        items(&env["py_modules"]).filter_map(Value::as_str).find(|text| !is_url(text))
+    {
+        bail!(
+            "py_modules names {local}, which cannot travel with the job; put it in the working directory, or give a URL"
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,43 @@
+//! Getting a zipped folder into the job's pods.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use super::shape;
+use crate::api::items;
+
+/// Where Ray finds the zip, on every node that runs a task.
+pub const URL: &str = "file:///rayquota/working-dir.zip";
+const MOUNT: &str = "/rayquota";
+const ARCHIVE: &str = "working-dir.zip";
+const VOLUME: &str = "rayquota-working-dir";
+
+/// Returns the ConfigMap that the pods now need.
+pub fn mount(spec: &mut Value, name: &str, zip: &[u8]) -> Value {
+    let append =
+        |list: &mut Value, item: Value| *list = items(list).cloned().chain([item]).collect();
+    for pod in shape::pods(spec) {
+        append(&mut pod["volumes"], json!({"name": VOLUME, "configMap": {"name": name}}));
+        if let Some(container) = shape::ray_container(pod) {
+            append(
+                &mut container["volumeMounts"],
+                json!({"name": VOLUME, "mountPath": MOUNT, "readOnly": true}),
+            );
+        }
+    }
+    json!({
+        "apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name},
+        "immutable": true, "binaryData": {ARCHIVE: BASE64_STANDARD.encode(zip)},
+    })
+}
+
+/// An exported job mounts a ConfigMap that goes when the original does.
+pub fn unmount(spec: &mut Value) {
+    for pod in shape::pods(spec) {
+        for pointer in ["/volumes", "/containers/0/volumeMounts"] {
+            if let Some(Value::Array(list)) = pod.pointer_mut(pointer) {
+                list.retain(|item| item["name"] != VOLUME);
+            }
+        }
+    }
+}

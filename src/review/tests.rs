@@ -127,7 +127,8 @@ fn a_fault_that_was_there_blocks_nothing() {
 fn edits_to_a_parked_policy_reach_the_users_own() {
     let policy = |name: &str| json!({"policy": name});
     let legacy = json!({"onSuccess": policy("DeleteNone"), "onFailure": policy("DeleteWorkers")});
-    let rules = json!({"deletionRules": [{"policy": "DeleteSelf"}]});
+    let rules =
+        json!({"deletionRules": [{"policy": "DeleteSelf", "condition": {"jobStatus": "FAILED"}}]});
     let waiting = created(&job(
         plain(),
         json!({"shutdownAfterJobFinishes": null, "deletionStrategy": legacy}),

@@ -115,11 +115,13 @@ async fn every_alert_fires_and_every_panel_has_data(case: &Case) {
         })
         .await;
     };
-    case.set_quota("1").await;
+    case.set_quota("2").await;
     let head = json!({"template": {"spec": {"terminationGracePeriodSeconds": 1}}});
-    case.create(ray("RayCluster", spec(json!({"headGroupSpec": head, "workerGroupSpecs": []}))))
-        .await;
-    case.runs(1000).await;
+    let small = ray("RayCluster", spec(json!({"headGroupSpec": head, "workerGroupSpecs": []})));
+    // The panels need one that keeps its quota throughout.
+    case.create(named("steady", small.clone())).await;
+    case.create(small).await;
+    case.runs(2000).await;
     let scraped = format!("rayquota_resource_used{{namespace='{}'}}", case.name);
     until("a scrape", async || expect(query(port, &scraped).await?.len(), 2)).await;
     are_firing(&[]).await;

@@ -5,6 +5,7 @@
 //! ```text
 //! cli
 //! controller, webhook        watches, writes, admission requests
+//! endpoints                  the probes and /metrics
 //! state, metrics, cluster, http
 //! ----------------------------------------------------------------
 //! report                     what status and plan say
@@ -20,6 +21,7 @@ mod cli;
 mod cluster;
 mod config;
 mod controller;
+mod endpoints;
 #[cfg(test)]
 mod fuzz;
 mod handback;

@@ -9,8 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, bail};
 use clap::{Args, ValueEnum};
-use futures::future::{join_all, pending, ready};
-use http::StatusCode;
+use futures::future::join_all;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
@@ -25,7 +24,8 @@ use crate::cluster::Cluster;
 use crate::controller::lease::{self, Election};
 use crate::controller::watch::{self, Source};
 use crate::controller::{self, Inbox};
-use crate::http::{Response, respond, serve, text};
+use crate::endpoints;
+use crate::http::serve;
 use crate::state::State;
 use crate::webhook::Webhook;
 use crate::webhook::certificates::Certificates;
@@ -141,14 +141,10 @@ async fn start(
     inbox: &Arc<Inbox>,
     tasks: &mut JoinSet<()>,
 ) -> anyhow::Result<(Arc<Webhook>, tokio_rustls::TlsAcceptor)> {
-    for (address, what, handler) in [
-        (options.health_probe_bind_address, "the probes", probe as fn(&State, &str) -> Response),
-        (options.metrics_bind_address, "the metrics", scrape),
-    ] {
-        let state = Arc::clone(state);
-        let handler = move |request: http::Request<_>| ready(handler(&state, request.uri().path()));
-        tasks.spawn(serve(bind(address, what).await?, None, handler, pending()));
-    }
+    let listener = bind(options.health_probe_bind_address, "the probes").await?;
+    tasks.spawn(endpoints::serve_probes(listener, Arc::clone(state)));
+    let listener = bind(options.metrics_bind_address, "the metrics").await?;
+    tasks.spawn(endpoints::serve_metrics(listener, Arc::clone(state)));
 
     let (cluster, is_embedded) =
         (&state.cluster.patient(), options.admission == Admission::Embedded);
@@ -212,26 +208,6 @@ async fn bind(address: SocketAddr, what: &str) -> anyhow::Result<TcpListener> {
     TcpListener::bind(address)
         .await
         .with_context(|| format!("cannot listen on {address} for {what}"))
-}
-
-fn probe(state: &State, path: &str) -> Response {
-    match (path, state.is_ready()) {
-        ("/healthz", _) | ("/readyz", true) => text(StatusCode::OK, "ok\n"),
-        ("/readyz", false) => text(StatusCode::SERVICE_UNAVAILABLE, "starting or stopping\n"),
-        _ => text(StatusCode::NOT_FOUND, "try /healthz or /readyz\n"),
-    }
-}
-
-fn scrape(state: &State, path: &str) -> Response {
-    if path != "/metrics" {
-        return text(StatusCode::NOT_FOUND, "try /metrics\n");
-    }
-    let cache = state.cache.read();
-    let context = state.context(&cache);
-    match state.metrics.render(state.leads().then_some((&cache, &context))) {
-        Ok(page) => respond(StatusCode::OK, prometheus::TEXT_FORMAT, page),
-        Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
-    }
 }
 
 fn start_logging(options: &Options) {

@@ -7,8 +7,7 @@ use prometheus::{
     core::Collector, exponential_buckets,
 };
 
-use crate::lifecycle::Context;
-use crate::world::World;
+pub use quota::Tally;
 
 pub struct Metrics {
     registry: Registry,
@@ -69,13 +68,12 @@ impl Metrics {
         })
     }
 
-    /// Quota figures are worked out for each scrape, so they cannot drift from the objects.
-    /// Only the leader has a `world` to give, or sums over replicas would count all twice.
-    pub fn render(&self, world: Option<(&World, &Context)>) -> prometheus::Result<String> {
-        self.leader.set(world.is_some().into());
+    /// Only the leader has a `tally` to give, or sums over replicas would count all twice.
+    pub fn render(&self, tally: Option<Tally>) -> prometheus::Result<String> {
+        self.leader.set(tally.is_some().into());
         let mut families = self.registry.gather();
-        if let Some((world, context)) = world {
-            families.extend(quota::registry(world, context)?.gather());
+        if let Some(tally) = tally {
+            families.extend(tally.gather()?);
         }
         TextEncoder::new().encode_to_string(&families)
     }

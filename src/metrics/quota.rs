@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 
+use prometheus::proto::MetricFamily;
 use prometheus::{GaugeVec, Registry};
 
 use super::{opts, register};
@@ -7,7 +8,7 @@ use crate::api::{Awaited, Resources};
 use crate::config::Gate;
 use crate::lifecycle::{Context, Situation};
 use crate::quota::usage::usage;
-use crate::world::World;
+use crate::world::{Claim, World};
 
 const LABELS: [&str; 3] = ["cluster_queue", "namespace", "role"];
 
@@ -45,73 +46,110 @@ impl Sums {
     }
 }
 
-pub fn registry(world: &World, context: &Context) -> prometheus::Result<Registry> {
-    let registry = Registry::new();
-    let gauges = |name, help, labels| register(&registry, GaugeVec::new(opts(name, help), labels)?);
-    let stuck = gauges("stuck_pods", "Terminating pods that were given up on", &["namespace"])?;
-    let oldest = gauges(
-        "longest_wait_seconds",
-        "Age of the oldest pending Workload",
-        &["cluster_queue", "namespace"],
-    )?;
-    let gates = gauges("feature_enabled", "Whether a feature gate is on", &["name", "stage"])?;
-    for gate in Gate::ALL {
-        let is_on = context.config.feature_gates.is_on(gate);
-        gates.with_label_values(&[gate.name(), gate.stage()]).set(is_on.into());
-    }
-    let draining = gauges(
-        "draining_clusters",
-        "Deleted clusters that wait for their jobs",
-        &["namespace", "awaiting"],
-    )?;
-    let awaited_jobs =
-        gauges("drain_awaited_jobs", "Ray jobs that deleted clusters wait for", &["namespace"])?;
-    for cluster in world.draining_clusters() {
-        let namespace = cluster.meta.namespace.as_str();
-        let (awaiting, jobs) = match cluster.awaited() {
-            Some(Awaited::Jobs { count, .. }) => ("jobs", count),
-            _ => ("dashboard", 0),
-        };
-        draining.with_label_values(&[namespace, awaiting]).inc();
-        awaited_jobs.with_label_values(&[namespace]).add(jobs as f64);
-    }
-    let [mut reserved, mut pending, mut used, mut uncovered]: [Sums; 4] = Default::default();
+/// The gauges of one scrape. They are worked out anew each time, so they cannot drift.
+pub struct Tally {
+    registry: Registry,
+    stuck: GaugeVec,
+    longest_wait: GaugeVec,
+    reserved: Sums,
+    pending: Sums,
+    used: Sums,
+    uncovered: Sums,
+}
 
-    for id in world.claims() {
-        let claim = world.claim(&id);
-        let lines = usage(&claim, context);
+impl Tally {
+    /// Has all but the claims, which are added one by one.
+    pub fn new(world: &World, context: &Context) -> prometheus::Result<Self> {
+        let registry = Registry::new();
+        let gauges =
+            |name, help, labels| register(&registry, GaugeVec::new(opts(name, help), labels)?);
+        let gates = gauges("feature_enabled", "Whether a feature gate is on", &["name", "stage"])?;
+        for gate in Gate::ALL {
+            let is_on = context.config.feature_gates.is_on(gate);
+            gates.with_label_values(&[gate.name(), gate.stage()]).set(is_on.into());
+        }
+        let draining = gauges(
+            "draining_clusters",
+            "Deleted clusters that wait for their jobs",
+            &["namespace", "awaiting"],
+        )?;
+        let awaited_jobs = gauges(
+            "drain_awaited_jobs",
+            "Ray jobs that deleted clusters wait for",
+            &["namespace"],
+        )?;
+        for cluster in world.draining_clusters() {
+            let namespace = cluster.meta.namespace.as_str();
+            let (awaiting, jobs) = match cluster.awaited() {
+                Some(Awaited::Jobs { count, .. }) => ("jobs", count),
+                _ => ("dashboard", 0),
+            };
+            draining.with_label_values(&[namespace, awaiting]).inc();
+            awaited_jobs.with_label_values(&[namespace]).add(jobs as f64);
+        }
+        let stuck = gauges("stuck_pods", "Terminating pods that were given up on", &["namespace"])?;
+        let longest_wait = gauges(
+            "longest_wait_seconds",
+            "Age of the oldest pending Workload",
+            &["cluster_queue", "namespace"],
+        )?;
+        let (reserved, pending, used, uncovered) = Default::default();
+        Ok(Self { registry, stuck, longest_wait, reserved, pending, used, uncovered })
+    }
+
+    pub fn add(&mut self, claim: &Claim, context: &Context) {
+        let (lines, namespace) = (usage(claim, context), &claim.id.namespace);
         for line in &lines {
-            let labels = [line.cluster_queue.as_str(), &id.namespace, line.role.name()];
-            reserved.add(&labels, &line.reserved);
-            pending.add(&labels, &line.pending);
-            used.add(&labels, &line.used);
+            let labels = [line.cluster_queue.as_str(), namespace, line.role.name()];
+            self.reserved.add(&labels, &line.reserved);
+            self.pending.add(&labels, &line.pending);
+            self.used.add(&labels, &line.used);
             if let Some(gap) = line.gap {
-                uncovered.add(&[labels.as_slice(), &[gap.name()]].concat(), &line.uncovered);
+                self.uncovered.add(&[labels.as_slice(), &[gap.name()]].concat(), &line.uncovered);
             }
         }
         let waiting = claim.workloads.iter().find(|workload| workload.is_pending());
         if let Some((line, since)) =
             lines.iter().find(|line| line.pending_pods > 0).zip(waiting.and_then(|w| w.queued_at()))
         {
-            let gauge = oldest.with_label_values(&[&line.cluster_queue, &id.namespace]);
+            let gauge = self.longest_wait.with_label_values(&[&line.cluster_queue, namespace]);
             gauge.set(gauge.get().max(context.now.duration_since(since).as_secs_f64().floor()));
         }
         let terminating =
             || claim.pods.iter().filter(|pod| pod.is_live() && pod.meta.is_terminating());
         if !lines.is_empty() && terminating().next().is_some() {
-            let situation = Situation::new(&claim, context);
+            let situation = Situation::new(claim, context);
             let count = terminating().filter(|pod| situation.is_stuck(&pod.meta)).count();
-            stuck.with_label_values(&[&id.namespace]).add(count as f64);
+            self.stuck.with_label_values(&[namespace]).add(count as f64);
         }
     }
-    reserved.export(&registry, "resource_reserved", "Quota reserved, in cores and bytes", &[])?;
-    pending.export(&registry, "resource_pending", "Quota waited for, in cores and bytes", &[])?;
-    used.export(&registry, "resource_used", "What live pods request, in cores and bytes", &[])?;
-    uncovered.export(
-        &registry,
-        "resource_uncovered",
-        "What live pods request beyond their reservation",
-        &["reason"],
-    )?;
-    Ok(registry)
+
+    pub(super) fn gather(self) -> prometheus::Result<Vec<MetricFamily>> {
+        let registry = &self.registry;
+        self.reserved.export(
+            registry,
+            "resource_reserved",
+            "Quota reserved, in cores and bytes",
+            &[],
+        )?;
+        self.pending.export(
+            registry,
+            "resource_pending",
+            "Quota waited for, in cores and bytes",
+            &[],
+        )?;
+        self.used.export(
+            registry,
+            "resource_used",
+            "What live pods request, in cores and bytes",
+            &[],
+        )?;
+        self.uncovered.export(
+            registry,
+            "resource_uncovered",
+            "What live pods request beyond their reservation",
+            &["reason"],
+        )?;
+        Ok(registry.gather())
+    }
 }

@@ -110,6 +110,7 @@ impl Controller {
                     .claim(&id)
                     .reads()
                     .iter()
+                    .flatten()
                     .flat_map(|read| server.read(read))
                     .collect();
                 let fresh = fresh_view(&self.cache, &id, answers, lag, server.now);

@@ -140,8 +140,9 @@ impl<'a> Claim<'a> {
         self.owner()?.prebuilt_workload().filter(|_| self.is_first_of_service())
     }
 
-    /// What to read to see the claim as it is now. Whatever makes pods comes before the pods.
-    pub fn reads(&self) -> Vec<Read> {
+    /// What to read to see the claim as it is now: two series, each in its order. Whatever makes
+    /// pods comes before the pods.
+    pub fn reads(&self) -> [Vec<Read>; 2] {
         let namespace = &self.id.namespace;
         let labelled = |kind, key, value: &str| Read::Labelled {
             kind,
@@ -163,9 +164,7 @@ impl<'a> Claim<'a> {
         if let Some(job) = subject.filter(|subject| subject.kind == Kind::RayJob) {
             reads.push(labelled(Kind::RayCluster, keys::RAY_ORIGIN_NAME, &job.name));
         }
-        reads.extend(
-            [Kind::Workload, Kind::Pod].map(|kind| labelled(kind, keys::CLAIM, &self.id.uid)),
-        );
-        reads
+        reads.push(labelled(Kind::Pod, keys::CLAIM, &self.id.uid));
+        [reads, vec![labelled(Kind::Workload, keys::CLAIM, &self.id.uid)]]
     }
 }

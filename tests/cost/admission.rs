@@ -127,11 +127,9 @@ pub async fn measure(subject: Subject, count: u32) -> Figures {
     );
     if subject == Subject::Rayquota {
         report_work(&stage, count + f64::from(SINGLES)).await;
-        report(
-            "last pod gone to quota returned, p99",
-            quantile(returns(api, &started).await, 0.99),
-            "ms",
-        );
+        let returns = returns(api, &started).await;
+        report("last pod gone to quota returned, median", quantile(returns.clone(), 0.5), "ms");
+        report("the same, p99", quantile(returns, 0.99), "ms");
         report(
             "kill -9 to the next leader's first write",
             takeover(&stage).await.as_secs_f64(),

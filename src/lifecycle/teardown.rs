@@ -50,7 +50,8 @@ impl Situation<'_> {
                 "The last pod is gone; its quota is released, and it is back in its queue",
             ));
         }
-        discard(main)
+        // Discarding takes two steps, and this frees the quota with the first.
+        self.reclaim().unwrap_or_else(|| discard(main))
     }
 
     /// Returns the quota of pods that have left and are not coming back.

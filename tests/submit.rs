@@ -180,6 +180,7 @@ fn contradictions_and_mistakes_are_refused_by_name() {
         ),
         (r#"--runtime-env-json {"pip":"absent.txt"}"#, &same, "requirements: absent.txt"),
         (r#"--runtime-env-json {"py_modules":["lib"]}"#, &same, "py_modules names lib"),
+        (r#"--runtime-env-json {"env_vars":{"N":3}}"#, &same, "env_vars.N is 3"),
         ("-f job.json", &borrows, "clusterSelector"),
         ("-f job.json --deletion-policy DeleteNone --working-dir .", &borrows, "borrows"),
     ] {

@@ -40,7 +40,10 @@ impl Sources {
             ),
             _ => None,
         };
-        runtime_env.iter_mut().try_for_each(inline_local_files)?;
+        if let Some(env) = &mut runtime_env {
+            check_variables(env)?;
+            inline_local_files(env)?;
+        }
         // Paths in a manifest's own environment are those of its image, so they are left alone.
         let named = runtime_env.as_ref().and_then(|env| env["working_dir"].as_str());
         let Some(folder) = self.working_dir.as_deref().or(named.map(Path::new)) else {
@@ -68,6 +71,14 @@ fn is_url(text: &str) -> bool {
 fn parse<T>(path: &Path, parser: fn(&[u8]) -> Result<T, String>) -> anyhow::Result<T> {
     let parsed = files::read(path).and_then(|bytes| parser(&bytes));
     parsed.map_err(|error| anyhow!("{}: {error}", path.display()))
+}
+
+/// Ray would refuse anything but text, after the wait in the queue.
+fn check_variables(env: &Value) -> anyhow::Result<()> {
+    match env["env_vars"].as_object().into_iter().flatten().find(|(_, value)| !value.is_string()) {
+        Some((name, value)) => bail!("env_vars.{name} is {value}; write it as text, in quotes"),
+        None => Ok(()),
+    }
 }
 
 /// Ray would look for these files in the submitter pod, after the wait in the queue.

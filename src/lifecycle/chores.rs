@@ -50,8 +50,12 @@ impl Situation<'_> {
             let is_record = workload.is_finished() && (job_has_ended || self.is_prebuilt(workload));
             if workload.meta.is_terminating() || is_record {
                 workload.is_guarded().then(|| remove_finalizer(workload))
+            } else if workload.is_pending() {
+                None
+            } else if self.is_prebuilt(workload) {
+                Some(self.finish_replaced(workload))
             } else {
-                (!workload.is_pending()).then(|| discard(workload))
+                Some(discard(workload))
             }
         })
     }

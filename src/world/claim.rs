@@ -84,8 +84,15 @@ impl World {
         let namespace = &claim.id.namespace;
         let prebuilt =
             claim.prebuilt_workload().map(|name| Target::new(Kind::Workload, namespace, name));
+        // One that is named later is left alone until the present reservation has ended.
+        let is_due = !claim.workloads.iter().any(|workload| workload.has_reservation());
         let prebuilt = prebuilt.and_then(|target| self.named(target)).filter(|workload| {
-            !workload.meta().owner_references.iter().any(|owner| owner.controller == Some(true))
+            is_due
+                && !workload
+                    .meta()
+                    .owner_references
+                    .iter()
+                    .any(|owner| owner.controller == Some(true))
         });
         let service = claim.service.filter(|_| claim.is_first_of_service());
         let inherited =

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{join_all, try_join_all};
+use futures::future::join_all;
 use jiff::Timestamp;
 
 use super::events::{Audience, Events};
-use crate::api::{Read, Reply};
+use crate::api::Reply;
 use crate::cluster::Error;
 use crate::lifecycle::{Look, Note, Step, decide, fresh_view, look};
 use crate::state::State;
@@ -102,16 +102,11 @@ impl Reconciler {
     }
 
     async fn read_anew(&self, id: &ClaimId, lag: &mut Lag) -> Result<World, Error> {
-        let reads = self.state.cache.read().claim(id).reads();
-        let in_order = async |series: Vec<Read>| {
-            let mut answers = Vec::new();
-            for read in &series {
-                answers.extend(self.state.cluster.read(read).await?);
-            }
-            Ok::<_, Error>(answers)
-        };
-        // Side by side, since each list can wait 100 ms for the API server's cache to catch up.
-        let answers = try_join_all(reads.map(in_order)).await?.into_iter().flatten().collect();
+        let reads = self.state.cache.read().claim(id).reads(lag);
+        let mut answers = Vec::new();
+        for read in &reads {
+            answers.extend(self.state.cluster.read(read).await?);
+        }
         Ok(fresh_view(&self.state.cache.read(), id, answers, lag, Timestamp::now()))
     }
 

@@ -108,9 +108,8 @@ impl Controller {
                 let answers = self
                     .cache
                     .claim(&id)
-                    .reads()
+                    .reads(lag)
                     .iter()
-                    .flatten()
                     .flat_map(|read| server.read(read))
                     .collect();
                 let fresh = fresh_view(&self.cache, &id, answers, lag, server.now);

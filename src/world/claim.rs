@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::World;
 use super::links::{Link, subject_of};
+use super::{Lag, World};
 use crate::api::{Kind, Object, Pod, Ray, Read, Target, Workload, keys};
 
 /// Named after its subject's UID, and so it outlives the subject.
@@ -147,9 +147,8 @@ impl<'a> Claim<'a> {
         self.owner()?.prebuilt_workload().filter(|_| self.is_first_of_service())
     }
 
-    /// What to read to see the claim as it is now: two series, each in its order. Whatever makes
-    /// pods comes before the pods.
-    pub fn reads(&self) -> [Vec<Read>; 2] {
+    /// What to read to see the claim as it is now. Whatever makes pods comes before the pods.
+    pub fn reads(&self, lag: &Lag) -> Vec<Read> {
         let namespace = &self.id.namespace;
         let labelled = |kind, key, value: &str| Read::Labelled {
             kind,
@@ -172,6 +171,14 @@ impl<'a> Claim<'a> {
             reads.push(labelled(Kind::RayCluster, keys::RAY_ORIGIN_NAME, &job.name));
         }
         reads.push(labelled(Kind::Pod, keys::CLAIM, &self.id.uid));
-        [reads, vec![labelled(Kind::Workload, keys::CLAIM, &self.id.uid)]]
+        // A list can make the API server decode every Workload of the namespace. Only we make
+        // ours, so once the cache shows all our writes, it knows their names.
+        if lag.is_clear() && !lag.is_inherited() {
+            let target = |w: &&Workload| Target::new(Kind::Workload, namespace, &w.meta.name);
+            reads.extend(self.workloads.iter().map(target).map(Read::One));
+        } else {
+            reads.push(labelled(Kind::Workload, keys::CLAIM, &self.id.uid));
+        }
+        reads
     }
 }

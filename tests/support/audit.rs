@@ -34,11 +34,13 @@ pub fn reserved(workload: &Value) -> i64 {
     let status = &workload["status"];
     let held = |assignment: &Value| {
         let count = assignment["count"].as_i64().unwrap_or(0);
-        let entry = items(&status["reclaimablePods"])
-            .iter()
-            .find(|entry| entry["name"] == assignment["name"]);
-        let reclaimed = entry.and_then(|entry| entry["count"].as_i64()).unwrap_or(0);
-        millicores(&assignment["resourceUsage"]["cpu"]) / count.max(1) * (count - reclaimed)
+        let count_in = |sets: &Value| {
+            items(sets).iter().find(|set| set["name"] == assignment["name"])?["count"].as_i64()
+        };
+        // Kueue subtracts from the spec's count, which a late admission may not have seen.
+        let left = count_in(&workload["spec"]["podSets"]).unwrap_or(0)
+            - count_in(&status["reclaimablePods"]).unwrap_or(0);
+        millicores(&assignment["resourceUsage"]["cpu"]) / count.max(1) * count.min(left)
     };
     let counts = has_condition(workload, "QuotaReserved") && !has_condition(workload, "Finished");
     if counts { items(&status["admission"]["podSetAssignments"]).iter().map(held).sum() } else { 0 }

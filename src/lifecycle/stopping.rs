@@ -86,7 +86,9 @@ impl<'a> Situation<'a> {
             }
             Growth::Pod { set, .. } => !admitted.iter().any(|old| old.has_same_pods(&current, set)),
         };
-        let wanted = pod_sets(&cluster, &self.context.rules(&cluster.meta.namespace));
+        let mut wanted = pod_sets(&cluster, &self.context.rules(&cluster.meta.namespace));
+        // The gate makes this set come and go, and the head's quota can stand in for it.
+        wanted.retain(|set| set.role() != Role::RedisCleanup);
         growth(&self.held_sets(), &wanted).into_iter().find(was_edited)
     }
 

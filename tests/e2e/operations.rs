@@ -110,6 +110,11 @@ async fn a_gate_flip_restarts_nothing(case: &Case) {
     case.create(named("z", ray("RayCluster", fault_tolerant()))).await;
     case.reaches(4200, 4000).await;
     assert!(case.deleted_pods().await.iter().all(|pod| pod.starts_with('y')));
+
+    // The set that it gave back is not growth, whatever its user edits later.
+    case.set_replicas("x", 0).await;
+    case.reaches(3200, 3000).await;
+    assert!(!case.deleted_pods().await.iter().any(|pod| pod.starts_with("x-head")));
 }
 
 async fn cleanup_can_ride_on_the_head(case: &Case) {

@@ -105,9 +105,14 @@ impl<'a> Situation<'a> {
     pub(super) fn withdraw_all_but(&self, keep: Option<&Workload>) -> Option<Step> {
         let mut others =
             self.pending().filter(|other| keep.is_none_or(|keep| keep.meta.uid != other.meta.uid));
-        // Kueue admits a terminating Workload too, so this one must vanish the moment it is deleted.
-        others.next().map(|other| {
-            if other.is_guarded() { remove_finalizer(other) } else { Step::delete_workload(other) }
+        let other = others.next()?;
+        // A slice that is admitted at the last moment pays for the pods that are still leaving.
+        let may_be_needed = other.replaces().is_some() && self.running_clusters().next().is_none();
+        // Kueue admits a terminating Workload too, so any other must vanish as it is deleted.
+        Some(if other.is_guarded() && !may_be_needed {
+            remove_finalizer(other)
+        } else {
+            Step::delete_workload(other)
         })
     }
 

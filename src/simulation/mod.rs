@@ -27,6 +27,8 @@ use users::Users;
 
 const NAMESPACE: &str = "team";
 const TURNS: usize = 250;
+/// Histories with rare races, which run whatever the count.
+const RARE_SEEDS: [u64; 4] = [2015, 7426, 10_723, 12_998];
 
 struct Simulation {
     random: Rng,
@@ -190,8 +192,10 @@ fn act(server: &mut Server, cache: &World, mut chosen: impl FnMut() -> bool) {
 #[test]
 fn every_history_keeps_the_five_promises() {
     let number = |name: &str| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
-    let seeds: Vec<u64> = number("SEED")
-        .map_or_else(|| (0..number("HISTORIES").unwrap_or(2000)).collect(), |seed| vec![seed]);
+    let seeds: Vec<u64> = match number("SEED") {
+        Some(seed) => vec![seed],
+        None => (0..number("HISTORIES").unwrap_or(2000)).chain(RARE_SEEDS).collect(),
+    };
     let run = |seed: &u64| {
         let mut simulation = Simulation::new(*seed);
         simulation.server.is_verbose = seeds.len() == 1;

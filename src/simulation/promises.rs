@@ -229,11 +229,17 @@ fn assert_stop_is_justified(server: &Server, stopped: &Value) {
                 && (workload.eviction().is_some()
                     || (workload.has_reservation() && workload.meta.is_terminating()))
         });
+    let ended_suspended =
+        server.log.get(&Kind::RayJob).into_iter().flatten().any(|(object, is_gone)| {
+            *is_gone
+                && object.as_ray().is_some_and(|job| job.meta.uid == claim && job.is_suspended())
+        });
     let runs_nothing = |job: &Value| {
         !server.all(Kind::RayCluster).any(|cluster| is_owned_by(cluster, job) && is_on(cluster))
     };
     assert!(
         was_revoked
+            || ended_suspended
             || job.is_some_and(|job| if stopped["kind"] == "RayJob" {
                 runs_nothing(job)
             } else {

@@ -80,6 +80,7 @@ rules:
   resources:
   - workloads
   verbs:
+  - get
   - list
   - watch
   - create

@@ -47,7 +47,7 @@ pub fn permissions(embedded: bool) -> BTreeSet<Permission> {
         of_kind(Kind::RayCluster, &["get", "patch", "delete"]),
         of_kind(Kind::RayJob, &["get", "patch", "delete"]),
         of_kind(Kind::RayService, &["get", "patch"]),
-        of_kind(Kind::Workload, &["create", "patch", "delete"]),
+        of_kind(Kind::Workload, &["get", "create", "patch", "delete"]),
         of_kind(Kind::Pod, &["patch", "delete"]),
         of_kind(Kind::Job, &["patch"]),
         of_kind(Kind::Namespace, &["get"]),

@@ -72,6 +72,7 @@ rules:
   resources:
   - workloads
   verbs:
+  - get
   - list
   - watch
   - create

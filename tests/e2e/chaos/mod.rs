@@ -10,6 +10,8 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use fastrand::Rng;
+use futures::StreamExt;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::api::{Api, until};
@@ -19,7 +21,7 @@ use crate::history::assert_covered;
 use crate::replicas::Replicas;
 use crate::serving::Server;
 use crate::stand_in::{has_condition, is_terminating, label, name, text};
-use crate::{Test, alone, audit, proxy, tests};
+use crate::{Test, alone, audit, driver, proxy, tests};
 use faults::Faults;
 
 const QUOTA: i64 = 12_000;
@@ -46,7 +48,11 @@ async fn every_promise_survives(case: &Case) {
     };
     let (mut random, steps) =
         (Rng::with_seed(number("CHAOS_SEED", 1)), number("CHAOS_STEPS", 84) as usize);
-    case.excuse(was_never_placed);
+    // The check of each claim below takes the place of the usual one for these pods.
+    case.excuse(is_cleanup);
+    let deleted_idle = record_idle_deletions(case);
+    let is_excused =
+        |pod: &Value| is_cleanup(pod) && deleted_idle.lock().contains(label(pod, "ray.io/cluster"));
     case.set_quota(&format!("{QUOTA}m")).await;
     let faults = Arc::new(Faults::new(Api::connect(&case.stack.kubeconfig).await, random.fork()));
     let handler = Arc::clone(&faults);
@@ -85,15 +91,14 @@ async fn every_promise_survives(case: &Case) {
     case.end_jobs("").await;
     case.set_quota("1000").await;
     comes_to_rest(case, &faults).await;
-    let history = case.history().await;
-    assert_each_claim_covered(&history);
-    assert_never_overbooked(&under_quota);
-    assert_no_needless_restart(&history);
+    assert_never_overbooked(&under_quota, is_excused);
+    assert_no_needless_restart(&case.history().await);
 
     for object in users::everything(case).await {
         case.delete(text(&object["kind"]), name(&object), "Background").await;
     }
     case.is_empty().await;
+    assert_each_claim_covered(&case.history().await, is_excused);
     replicas.stop().await;
 }
 
@@ -160,8 +165,16 @@ async fn comes_to_rest(case: &Case, faults: &Faults) {
 }
 
 /// KubeRay cleans up after a cluster that was waiting or paused too, when it has no quota.
-fn was_never_placed(pod: &Value) -> bool {
-    is_cleanup(pod) && label(pod, "kueue.x-k8s.io/podset").is_empty()
+fn record_idle_deletions(case: &Case) -> Arc<Mutex<BTreeSet<String>>> {
+    let names = Arc::new(Mutex::new(BTreeSet::new()));
+    let recorded = Arc::clone(&names);
+    tokio::spawn(driver::changes(case.api(), "RayCluster").for_each(move |(cluster, _)| {
+        if is_terminating(&cluster) && cluster["spec"]["suspend"] == true {
+            recorded.lock().insert(name(&cluster).to_owned());
+        }
+        std::future::ready(())
+    }));
+    names
 }
 
 fn claim(object: &Value) -> &str {
@@ -169,18 +182,18 @@ fn claim(object: &Value) -> &str {
 }
 
 /// Stricter than the sum over a namespace, where one object's spare quota hides another's gap.
-fn assert_each_claim_covered(history: &[(Value, bool)]) {
+fn assert_each_claim_covered(history: &[(Value, bool)], is_excused: impl Fn(&Value) -> bool) {
     let mut by_claim: BTreeMap<&str, Vec<(Value, bool)>> = BTreeMap::new();
     for state in history {
         by_claim.entry(claim(&state.0)).or_default().push(state.clone());
     }
-    by_claim.values().for_each(|states| assert_covered(states, was_never_placed));
+    by_claim.values().for_each(|states| assert_covered(states, &is_excused));
 }
 
-fn assert_never_overbooked(history: &[(Value, bool)]) {
+fn assert_never_overbooked(history: &[(Value, bool)], is_excused: impl Fn(&Value) -> bool) {
     let mut used = BTreeMap::new();
     for (pod, is_deleted) in
-        history.iter().filter(|(pod, _)| pod["kind"] == "Pod" && !was_never_placed(pod))
+        history.iter().filter(|(pod, _)| pod["kind"] == "Pod" && !is_excused(pod))
     {
         used.insert(text(&pod["metadata"]["uid"]), if *is_deleted { 0 } else { audit::used(pod) });
         let total: i64 = used.values().sum();

@@ -13,9 +13,12 @@ use crate::api::{Api, until};
 use crate::stand_in::{name, text};
 use crate::{audit, driver};
 
-/// By namespace: states, and whether each is of a deleted object.
+/// An object as it once was, and whether that was its deletion.
+pub type State = (Value, bool);
+
+/// By namespace.
 #[derive(Clone, Default)]
-pub struct History(Arc<Mutex<BTreeMap<String, Vec<(Value, bool)>>>>);
+pub struct History(Arc<Mutex<BTreeMap<String, Vec<State>>>>);
 
 fn version(object: &Value) -> u64 {
     text(&object["metadata"]["resourceVersion"]).parse().unwrap()
@@ -44,7 +47,7 @@ impl History {
     }
 
     /// The namespace's states in order, once the watches have delivered all up to now.
-    pub async fn states(&self, api: &Api, namespace: &str) -> Vec<(Value, bool)> {
+    pub async fn states(&self, api: &Api, namespace: &str) -> Vec<State> {
         until("the history catch up", async || {
             let now = [api.list("Pod", namespace).await?, api.list("Workload", namespace).await?]
                 .concat();
@@ -63,7 +66,7 @@ impl History {
     }
 }
 
-pub fn assert_covered(states: &[(Value, bool)], is_excused: impl Fn(&Value) -> bool) {
+pub fn assert_covered(states: &[State], is_excused: impl Fn(&Value) -> bool) {
     let mut balance: BTreeMap<&str, i64> = BTreeMap::new();
     for (object, is_deleted) in states {
         let amount = match text(&object["kind"]) {

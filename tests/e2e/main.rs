@@ -60,9 +60,11 @@ use parking_lot::RwLock;
 use case::Case;
 use stack::Stack;
 
+type Body = Box<dyn for<'a> Fn(&'a Case) -> LocalBoxFuture<'a, ()> + Send>;
+
 pub struct Test {
     name: String,
-    body: Box<dyn for<'a> Fn(&'a Case) -> LocalBoxFuture<'a, ()> + Send>,
+    body: Body,
     /// It restarts something that all tests share.
     runs_alone: bool,
 }

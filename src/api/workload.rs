@@ -128,6 +128,9 @@ impl ConditionType {
 }
 
 impl Condition {
+    /// Kueue's reason for finishing a Workload that a slice has taken over from.
+    pub const REPLACED: &str = "WorkloadSliceReplaced";
+
     pub fn new(kind: &str, holds: bool, reason: &str, message: impl Into<String>) -> Self {
         Self {
             kind: kind.to_owned(),
@@ -136,6 +139,10 @@ impl Condition {
             message: message.into(),
             ..Self::default()
         }
+    }
+
+    pub fn replaced() -> Self {
+        Self::new(ConditionType::FINISHED, true, Self::REPLACED, "Replaced by a new slice")
     }
 
     pub fn is_true(&self) -> bool {

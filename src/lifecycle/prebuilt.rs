@@ -5,16 +5,14 @@ use super::{Outcome, Situation, Step};
 use crate::api::{Condition, ConditionType, Role, Workload};
 use crate::podsets::growth;
 
-const REPLACED: &str = "WorkloadSliceReplaced";
-
 impl<'a> Situation<'a> {
     /// The name of the prebuilt Workload, until a slice or a service's upgrade has outgrown it.
     pub(super) fn prebuilt(&self) -> Option<&'a str> {
         let is_spent = match self.claim.workloads.iter().find(|workload| self.is_prebuilt(workload))
         {
-            Some(prebuilt) => {
-                prebuilt.condition(ConditionType::FINISHED).is_some_and(|c| c.reason == REPLACED)
-            }
+            Some(prebuilt) => prebuilt
+                .condition(ConditionType::FINISHED)
+                .is_some_and(|c| c.reason == Condition::REPLACED),
             None => self.claim.service.is_some_and(|service| {
                 !service.status.active_service_status.ray_cluster_name.is_empty()
             }),
@@ -28,9 +26,7 @@ impl<'a> Situation<'a> {
 
     /// Kueue admits a slice first, and may fail to finish the Workload that it replaces.
     pub(super) fn finish_replaced(&self, prebuilt: &Workload) -> Step {
-        let replaced =
-            Condition::new(ConditionType::FINISHED, true, REPLACED, "Replaced by a new slice");
-        self.set_condition("finish", prebuilt, replaced)
+        self.set_condition("finish", prebuilt, Condition::replaced())
     }
 
     pub(super) fn queue_prebuilt(&self, name: &str) -> Outcome {
@@ -115,7 +111,7 @@ mod tests {
         let slice = annotated(keys::SLICE_REPLACES, "ns/prebuilt", reserved("slice"));
         let write = &next_step([reserved("prebuilt"), slice]).unwrap().writes[0];
         assert_eq!(write.target.name, "prebuilt");
-        assert!(write.body.to_string().contains(super::REPLACED), "{write:?}");
+        assert!(write.body.to_string().contains("WorkloadSliceReplaced"), "{write:?}");
     }
 
     #[test]

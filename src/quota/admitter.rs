@@ -123,15 +123,7 @@ impl Round<'_> {
     /// Ends reservations that may not go on.
     fn enforce(&mut self, queue: &ClusterQueue, holder: &Workload, holders: &[&Workload]) {
         if holders.iter().any(|successor| successor.succeeds(holder)) {
-            self.set(
-                holder,
-                Condition::new(
-                    ConditionType::FINISHED,
-                    true,
-                    "WorkloadSliceReplaced",
-                    "Replaced by a new slice",
-                ),
-            );
+            self.set(holder, Condition::replaced());
         } else if self.is_out_of_time(holder) && holder.is_active() {
             let body = json!({"spec": {"active": false}});
             self.writes.push(Write::merge(Verb::MergePatch, Kind::Workload, &holder.meta, body));

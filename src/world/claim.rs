@@ -174,8 +174,7 @@ impl<'a> Claim<'a> {
         // A list can make the API server decode every Workload of the namespace. Only we make
         // ours, so once the cache shows all our writes, it knows their names.
         if lag.is_clear() && !lag.is_inherited() {
-            let target = |w: &&Workload| Target::new(Kind::Workload, namespace, &w.meta.name);
-            reads.extend(self.workloads.iter().map(target).map(Read::One));
+            reads.extend(self.workloads.iter().map(|workload| Read::One(workload.target())));
         } else {
             reads.push(labelled(Kind::Workload, keys::CLAIM, &self.id.uid));
         }

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use crate::api::{Api, until};
 use crate::availability::lease;
 use crate::case::{Case, expect, is_cleanup};
-use crate::history::assert_covered;
+use crate::history::{State, assert_covered};
 use crate::replicas::Replicas;
 use crate::serving::Server;
 use crate::stand_in::{has_condition, is_terminating, label, name, text};
@@ -167,9 +167,11 @@ async fn comes_to_rest(case: &Case, faults: &Faults) {
 /// KubeRay cleans up after a cluster that was waiting or paused too, when it has no quota.
 fn record_idle_deletions(case: &Case) -> Arc<Mutex<BTreeSet<String>>> {
     let names = Arc::new(Mutex::new(BTreeSet::new()));
-    let recorded = Arc::clone(&names);
+    let (recorded, mut deleted) = (Arc::clone(&names), BTreeSet::new());
     tokio::spawn(driver::changes(case.api(), "RayCluster").for_each(move |(cluster, _)| {
-        if is_terminating(&cluster) && cluster["spec"]["suspend"] == true {
+        // One that is paused only after its deletion keeps its quota.
+        let is_just_deleted = is_terminating(&cluster) && deleted.insert(name(&cluster).to_owned());
+        if is_just_deleted && cluster["spec"]["suspend"] == true {
             recorded.lock().insert(name(&cluster).to_owned());
         }
         std::future::ready(())
@@ -182,15 +184,15 @@ fn claim(object: &Value) -> &str {
 }
 
 /// Stricter than the sum over a namespace, where one object's spare quota hides another's gap.
-fn assert_each_claim_covered(history: &[(Value, bool)], is_excused: impl Fn(&Value) -> bool) {
-    let mut by_claim: BTreeMap<&str, Vec<(Value, bool)>> = BTreeMap::new();
+fn assert_each_claim_covered(history: &[State], is_excused: impl Fn(&Value) -> bool) {
+    let mut by_claim: BTreeMap<&str, Vec<State>> = BTreeMap::new();
     for state in history {
         by_claim.entry(claim(&state.0)).or_default().push(state.clone());
     }
     by_claim.values().for_each(|states| assert_covered(states, &is_excused));
 }
 
-fn assert_never_overbooked(history: &[(Value, bool)], is_excused: impl Fn(&Value) -> bool) {
+fn assert_never_overbooked(history: &[State], is_excused: impl Fn(&Value) -> bool) {
     let mut used = BTreeMap::new();
     for (pod, is_deleted) in
         history.iter().filter(|(pod, _)| pod["kind"] == "Pod" && !is_excused(pod))
@@ -202,7 +204,7 @@ fn assert_never_overbooked(history: &[(Value, bool)], is_excused: impl Fn(&Value
 }
 
 /// A calm object's head may go only while its Workload is evicted.
-fn assert_no_needless_restart(history: &[(Value, bool)]) {
+fn assert_no_needless_restart(history: &[State]) {
     let (mut evicted, mut leaving) = (BTreeSet::new(), BTreeSet::new());
     for (object, is_deleted) in history {
         let is_calm_head =

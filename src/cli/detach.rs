@@ -8,7 +8,6 @@ use clap::Args;
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
-use serde_json::Value;
 
 use super::output::{self, say};
 use super::{Installation, layout};
@@ -101,17 +100,7 @@ async fn inventory(api: &ApiClient, options: &Options) -> anyhow::Result<Invento
             listed => listed?,
         };
         for raw in listed {
-            let spec = || {
-                decode::<Value>(raw.json())
-                    .map(|mut whole| whole["spec"].take())
-                    .unwrap_or_default()
-            };
-            match Object::decode(kind, raw.json())? {
-                Object::Ray(ray) => inventory.rays.push((*ray, spec())),
-                Object::Workload(workload) => inventory.workloads.push((*workload, spec())),
-                Object::Pod(pod) => inventory.pods.push(*pod),
-                flavor => drop(inventory.settings.apply(flavor, jiff::Timestamp::now())),
-            }
+            inventory.add(Object::decode(kind, raw.json())?, &decode(raw.json())?);
         }
     }
     Ok(inventory)

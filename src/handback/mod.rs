@@ -2,12 +2,15 @@
 
 mod built_in;
 mod bursts;
+#[cfg(test)]
+mod tests;
 mod uninstall;
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::api::keys::is_ours;
-use crate::api::{Kind, Meta, Pod, Ray, Workload, Write, keys};
+use crate::api::{Kind, Meta, Object, Pod, Ray, Workload, Write, keys};
 use crate::cache::Cache;
 use crate::claim::{initializing_timeout, suspend};
 pub use uninstall::{check_uninstall, uninstall};
@@ -20,6 +23,18 @@ pub struct Inventory {
     pub pods: Vec<Pod>,
     /// The ResourceFlavors.
     pub settings: Cache,
+}
+
+impl Inventory {
+    /// `whole` is the JSON that the object was decoded from.
+    pub fn add(&mut self, object: Object, whole: &Value) {
+        match object {
+            Object::Ray(ray) => self.rays.push((*ray, whole["spec"].clone())),
+            Object::Workload(workload) => self.workloads.push((*workload, whole["spec"].clone())),
+            Object::Pod(pod) => self.pods.push(*pod),
+            setting => drop(self.settings.apply(setting, Timestamp::UNIX_EPOCH)),
+        }
+    }
 }
 
 #[derive(Default)]

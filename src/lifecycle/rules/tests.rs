@@ -30,6 +30,9 @@ use crate::api::keys;
 pub use outcome::describe;
 pub use scene::Scene;
 
+/// Begins the line that `Scene::outcome` prints for a rule that has a step or an obstacle.
+const FIRED: &str = "This rule fired: ";
+
 /// It started with one worker and now asks for these many, whose pods wait at the gate.
 fn growing(replicas: u32) -> Scene {
     let scene = Scene::cluster(plain()).running().scale("workers", replicas).acknowledged();
@@ -41,18 +44,19 @@ fn optional(scene: Scene) -> Scene {
     scene.add(spare_class()).annotate("x", keys::BURST_CLASS, "spare")
 }
 
+/// Runs the other tests of this module again, and reads which rules they report as fired.
 #[test]
 fn every_rule_has_a_test() {
-    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/src/lifecycle/rules/tests");
-    let files = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    let sources: String = files
-        .filter(|path| path.extension().is_some_and(|extension| extension == "rs"))
-        .map(|path| std::fs::read_to_string(path).unwrap())
-        .collect();
-    let untested: Vec<_> = (RULES.iter().map(|rule| rule.name))
-        .filter(|name| !sources.contains(&format!(".outcome({name:?})")))
-        .collect();
-    assert!(untested.is_empty(), "no test in {folder} looks at the outcome of {untested:?}");
+    let module = module_path!().trim_start_matches("rayquota::");
+    let others = std::process::Command::new(std::env::current_exe().unwrap())
+        .args([module, "--skip=every_rule_has_a_test", "--show-output"])
+        .output()
+        .unwrap();
+    let printed = String::from_utf8(others.stdout).unwrap();
+    let fired: Vec<&str> = printed.lines().filter_map(|line| line.strip_prefix(FIRED)).collect();
+    let untested: Vec<&str> =
+        RULES.iter().map(|rule| rule.name).filter(|name| !fired.contains(name)).collect();
+    assert!(untested.is_empty(), "no test in {module} sees these rules fire: {untested:?}");
 }
 
 #[test]

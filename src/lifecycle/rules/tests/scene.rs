@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use support::shapes::{group, kueue, ray, template};
 use support::stand_in::{merged, name, owned, push, text};
 
-use super::outcome;
+use super::{FIRED, outcome};
 use crate::api::{Condition, Kind, Object, PodSet, Role, Verb, Workload, Write, items, keys};
 use crate::cache::{Cache, ClaimId};
 use crate::claim::{Context, desired_workload};
@@ -327,10 +327,13 @@ impl Scene {
     /// The phase and the rule's outcome, as text for a snapshot.
     pub fn outcome(&self, rule: &str) -> String {
         let phase = self.with_facts(|facts| facts.phase);
-        match self.apply(rule) {
-            Some(outcome) => format!("{phase:?}: {}", outcome::describe(self, &outcome)),
-            None => format!("{phase:?}: not a rule of this phase"),
+        let Some(outcome) = self.apply(rule) else {
+            return format!("{phase:?}: not a rule of this phase");
+        };
+        if !outcome.steps.is_empty() || outcome.obstacle.is_some() {
+            println!("{FIRED}{rule}");
         }
+        format!("{phase:?}: {}", outcome::describe(self, &outcome))
     }
 
     /// The scene once the rule's first step is written.
@@ -375,6 +378,10 @@ impl Scene {
     fn apply(&self, rule: &str) -> Option<Outcome> {
         assert!(RULES.iter().any(|known| known.name == rule), "the table has no rule {rule:?}");
         self.with_facts(|facts| Some(rules::apply(facts).find(|(name, _)| *name == rule)?.1))
+    }
+
+    pub fn objects(&self) -> impl Iterator<Item = (Kind, &Value)> {
+        self.objects.values().map(|object| (kind_of(object), object))
     }
 
     pub fn cache(&self) -> Cache {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use support::api::{Api, collection, path_of, until};
 use support::control_plane::free_port;
 use support::stand_in::{items, label, merged, name, text};
-use support::{audit, driver, shapes};
+use support::{audit, mirror, shapes};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
@@ -39,7 +39,7 @@ impl Sightings {
     ) -> Self {
         let seen = Arc::new(watch::Sender::new(HashMap::new()));
         let sender = Arc::clone(&seen);
-        tokio::spawn(driver::changes(api, kind).for_each(move |(object, is_deleted)| {
+        tokio::spawn(mirror::changes(api, kind).for_each(move |(object, is_deleted)| {
             if let Some(key) = key(&object, is_deleted) {
                 sender.send_modify(|seen| _ = seen.entry(key).or_insert_with(Instant::now));
             }

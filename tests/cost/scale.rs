@@ -97,7 +97,7 @@ impl Copier {
 /// The real cluster's objects, once all its pods are ready.
 async fn run_one(stage: &Stage) -> Vec<Vec<Value>> {
     let api = &stage.plane.api;
-    driver::spawn(api, stage.upstream.is_none());
+    driver::spawn(api, stage.upstream.is_none(), |_, _| {});
     if let Some(upstream) = &stage.upstream {
         upstream.start_operator(&stage.plane, &[]).await;
     }

@@ -6,6 +6,7 @@ use support::shapes::*;
 use support::stand_in::{items, label, merged, name};
 
 use crate::case::{Case, expect, is_cleanup, size};
+use crate::excuses::any_pod;
 use crate::{Test, tests};
 
 pub fn tests() -> Vec<Test> {
@@ -146,7 +147,7 @@ async fn the_default_queue_takes_unlabelled_objects(case: &Case) {
 }
 
 async fn an_object_without_a_queue_is_left_alone(case: &Case) {
-    case.excuse(|_| true);
+    case.excuse("x", any_pod).await;
     case.create(labelled(QUEUE, Value::Null, ray("RayJob", plain()))).await;
     case.reaches(0, 2500).await;
     for kind in ["RayJob", "RayCluster", "Job", "Pod"] {

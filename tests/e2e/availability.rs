@@ -18,6 +18,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::client::TlsStream;
 
 use crate::case::{Case, expect};
+use crate::excuses::any_pod;
 use crate::replicas::Replicas;
 use crate::{Test, alone, tests};
 
@@ -126,6 +127,8 @@ async fn under_load(case: &Case, disturbance: impl Future<Output = ()>) {
                 case.api().call("POST", &path, &probe).await.unwrap().body["spec"]["suspend"],
                 true
             );
+            // At full speed, the load would take both cores from the other tests.
+            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
         }
     };
     tokio::select! {
@@ -254,7 +257,6 @@ async fn oversized_nested_and_slow_requests_are_refused(case: &Case) {
 }
 
 async fn an_outage_touches_only_ray_objects(case: &Case) {
-    case.excuse(|pod| pod["metadata"]["labels"]["ray.io/cluster"].is_null());
     case.create(ray("RayCluster", plain())).await;
     case.runs(2000).await;
     case.stack.kill_rayquota();
@@ -269,6 +271,7 @@ async fn an_outage_touches_only_ray_objects(case: &Case) {
         .is_err()
     );
 
+    case.excuse("plain", any_pod).await;
     let pod =
         support::stand_in::merged(&template("1"), &json!({"spec": {"restartPolicy": "Never"}}));
     case.create(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "plain"}, "spec": pod["spec"]})).await;

@@ -60,17 +60,13 @@ pub fn is_burst(workload: &Value) -> bool {
 }
 
 async fn has_bursts(case: &Case, count: usize) -> Vec<Value> {
-    until(&format!("{count} bursts"), async || {
-        let bursts: Vec<Value> = case.list("Workload").await.into_iter().filter(is_burst).collect();
-        expect(bursts.len(), count).map(|()| bursts)
-    })
-    .await
+    case.has("Workload", count, "burst", is_burst).await
 }
 
 /// Waits until RayCluster `x` says this of its group `workers`.
 pub async fn reports_waiting(case: &Case, wanted: Option<(u32, &str)>) {
-    until(&format!("{wanted:?} waiting"), async || {
-        let cluster = case.get("RayCluster", "x").await;
+    case.wait(&format!("{wanted:?} waiting"), async |view| {
+        let cluster = view.get("RayCluster", "x").await;
         let note = text(&cluster["metadata"]["annotations"]["rayquota.dev/waiting-workers"]);
         let found = serde_json::from_str::<Value>(note).ok();
         let found = found.map(|all| json!([all["workers"]["pods"], all["workers"]["reason"]]));
@@ -355,12 +351,14 @@ async fn slices_of_the_last_release_are_taken_over(case: &Case) {
 }
 
 async fn detach_leaves_one_workload_and_placed_templates(case: &Case) {
-    // Until the built-in integration has asked for a slice, the burst's worker has no quota.
-    case.excuse(|_| true);
     use_pools(case, [("a", "3"), ("b", "3")]).await;
     case.create(shrinkable("RayCluster", between(1, 2))).await;
     case.runs(3000).await;
     case.stack.kill_rayquota();
+    // Until the built-in integration has asked for a slice, the burst's worker has no quota.
+    let is_in_burst = |pod: &Value| !label(pod, "rayquota.dev/burst-uid").is_empty();
+    let worker = case.has_pods(1, "burst", is_in_burst).await.remove(0);
+    case.excuse(name(&worker), crate::excuses::any_pod).await;
     let (_, report) = case.stack.rayquota(&["detach"]).await;
     assert!(report.contains("bursts"), "{report}");
     let core = case.only("Workload").await;
@@ -370,7 +368,7 @@ async fn detach_leaves_one_workload_and_placed_templates(case: &Case) {
     assert_eq!(workers["nodeSelector"], json!({"pool": "a"}));
     assert_eq!(workers["schedulingGates"], json!([{"name": "kueue.x-k8s.io/elastic-job"}]));
     assert_eq!(cluster["metadata"]["annotations"][CLASS], "spare");
-    case.has_pods(0, "burst", |pod| !label(pod, "rayquota.dev/burst-uid").is_empty()).await;
+    case.has_pods(0, "burst", is_in_burst).await;
     case.assert_nothing_restarted().await;
     // With embedded admission, only rayquota brings the queue's status up to date.
     case.stack.restore().await;

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use serde_json::{Value, json};
-use support::api::{Api, Reply, api_version, collection, until};
-use support::audit::{self, Amounts, Terms};
+use support::api::{Api, Reply, api_version, collection, path_of, until};
+use support::audit;
 use support::shapes::{cluster_queue, kueue, queue_with_gpus};
-use support::stand_in::{HOLD, OUTCOME, is_terminating, items, merged, name, text};
+use support::stand_in::{HOLD, OUTCOME, is_terminating, items, merged, name};
 
-use crate::replay::{assert_covered, peaks};
+use crate::excuses::Excuses;
+use crate::replay::assert_covered;
 use crate::stack::Stack;
 pub use support::audit::is_cleanup;
 
@@ -18,7 +18,7 @@ pub struct Case {
     pub stack: Arc<Stack>,
     /// Of the namespace, and of the ClusterQueue behind its LocalQueue `queue`.
     pub name: String,
-    excuse: Mutex<fn(&Value) -> bool>,
+    pub excuses: Excuses,
 }
 
 pub fn expect<T: PartialEq + std::fmt::Debug>(found: T, wanted: T) -> Result<(), String> {
@@ -27,7 +27,7 @@ pub fn expect<T: PartialEq + std::fmt::Debug>(found: T, wanted: T) -> Result<(),
 
 impl Case {
     pub async fn begin(stack: Arc<Stack>, name: String) -> Self {
-        let case = Self { stack, name, excuse: Mutex::new(|_| false) };
+        let case = Self { stack, name, excuses: Excuses::default() };
         case.api()
             .create(
                 &json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": case.name}}),
@@ -42,47 +42,21 @@ impl Case {
     /// Checks Tight at rest and Covered throughout, then takes the test's load off the others.
     pub async fn end(&self) {
         self.is_tight().await;
-        assert_covered(&self.history().await, *self.excuse.lock());
-        self.api()
-            .call("PATCH", &self.namespace_path(), &json!({"metadata": {"annotations": null}}))
-            .await
-            .ok();
+        assert_covered(&self.history().await, &self.excuses);
+        let delete = async |path: &str| self.api().call("DELETE", path, &Value::Null).await.ok();
+        let no_holds = json!({"metadata": {"annotations": null}});
+        self.api().call("PATCH", &self.namespace_path(), &no_holds).await.ok();
+        // Deleting the namespace would cost the API server more than most tests do.
+        for kind in ["RayService", "RayJob", "RayCluster"] {
+            for object in self.stack.mirror.list(kind, &self.name) {
+                delete(&path_of(&object)).await;
+            }
+        }
+        delete(&format!("{}/{}", collection("ClusterQueue", ""), self.name)).await;
+    }
+
+    pub async fn delete_namespace(&self) {
         self.api().call("DELETE", &self.namespace_path(), &Value::Null).await.ok();
-    }
-
-    /// Waits until no claim holds more than it needs, and the ClusterQueue charges just that.
-    pub async fn is_tight(&self) {
-        until("tight reservations", async || {
-            let mut objects = Vec::new();
-            for kind in ["RayJob", "RayCluster", "Pod", "Workload"] {
-                objects.extend(self.api().list(kind, &self.name).await?);
-            }
-            let states =
-                self.stack.history.so_far(&self.name, &["RayJob", "RayCluster", "Workload"]);
-            let terms = Terms {
-                accounts_for_cleanup: self.stack.accounts_for_cleanup(),
-                is_given_up: &|_| false,
-                peaks: &peaks(&states),
-            };
-            audit::tight(&objects.iter().collect::<Vec<_>>(), &terms)?;
-
-            let is_charged = |workload: &&Value| {
-                workload["status"]["admission"]["clusterQueue"] == self.name
-                    && workload["spec"]["active"] != false
-            };
-            let held: Amounts = objects.iter().filter(is_charged).map(audit::charge).sum();
-            let charged = self.charged().await;
-            match charged.beyond(&held).or(held.beyond(&charged)) {
-                Some(_) => Err(format!("the queue charge {charged}, and Workloads hold {held}")),
-                None => Ok(()),
-            }
-        })
-        .await;
-    }
-
-    /// Lets pods of a documented exception run uncovered.
-    pub fn excuse(&self, is_excused: fn(&Value) -> bool) {
-        *self.excuse.lock() = is_excused;
     }
 
     pub fn api(&self) -> &Api {
@@ -121,15 +95,6 @@ impl Case {
         self.api().list(kind, &self.name).await.unwrap()
     }
 
-    /// Waits until there is exactly one.
-    pub async fn only(&self, kind: &str) -> Value {
-        until(&format!("one {kind}"), async || {
-            let mut all = self.list(kind).await;
-            expect(all.len(), 1).map(|()| all.remove(0))
-        })
-        .await
-    }
-
     pub async fn try_patch(&self, kind: &str, name: &str, patch: Value) -> Result<Reply, String> {
         self.api().call("PATCH", &self.path(kind, name), &patch).await
     }
@@ -145,6 +110,36 @@ impl Case {
 
     pub async fn set_replicas(&self, cluster: &str, replicas: u32) -> String {
         self.set("RayCluster", cluster, "/spec/workerGroupSpecs/0/replicas", replicas).await
+    }
+
+    /// Makes a condition of a Workload true, as one of Kueue's controllers would.
+    pub async fn set_condition(&self, workload: &str, kind: &str, reason: &str) {
+        let now = format!("{:.0}", jiff::Timestamp::now());
+        let condition = json!({"type": kind, "status": "True", "reason": reason, "message": "", "lastTransitionTime": now});
+        until("the condition written", async || {
+            let stored = self.get("Workload", workload).await;
+            let mut conditions = items(&stored["status"]["conditions"]).to_vec();
+            conditions.retain(|other| other["type"] != kind);
+            conditions.push(condition.clone());
+            let version = json!({"resourceVersion": stored["metadata"]["resourceVersion"]});
+            let patch = json!({"metadata": version, "status": {"conditions": conditions}});
+            self.try_patch("Workload", &format!("{workload}/status"), patch).await
+        })
+        .await;
+    }
+
+    pub async fn add_workers(&self, cluster: &str, more: i64) {
+        let groups = self.get("RayCluster", cluster).await["spec"]["workerGroupSpecs"].take();
+        let replicas = groups[0]["replicas"].as_i64().unwrap() + more;
+        self.set_replicas(cluster, replicas.try_into().unwrap()).await;
+    }
+
+    /// Deletes every Ray object, and waits until nothing of them is left.
+    pub async fn delete_all(&self) {
+        for kind in ["RayService", "RayJob", "RayCluster"] {
+            self.api().call("DELETE", &collection(kind, &self.name), &json!({})).await.unwrap();
+        }
+        self.is_empty().await;
     }
 
     pub async fn delete(&self, kind: &str, name: &str, policy: &str) {
@@ -211,6 +206,11 @@ impl Case {
             )
             .await
             .unwrap();
+        until("the stand-ins told", async || {
+            let seen = self.stack.mirror.get("Namespace", "", &self.name).unwrap_or_default();
+            expect(seen["metadata"]["annotations"][key].as_str(), Some(value))
+        })
+        .await;
     }
 
     /// Makes the kubelet put off `start`, `termination` or `cleanup`, and nothing else.
@@ -226,136 +226,8 @@ impl Case {
         self.api().get(&format!("{}/{}", collection("ClusterQueue", ""), self.name)).await.unwrap()
     }
 
-    /// As the ClusterQueue's own scheduler counts, over all flavors.
-    async fn charged(&self) -> Amounts {
-        let queue = self.cluster_queue().await;
-        let flavors = items(&queue["status"]["flavorsReservation"]).iter();
-        let totals = flavors.flat_map(|flavor| items(&flavor["resources"]));
-        let amount = |each: &Value| {
-            Amounts::from_iter([(text(&each["name"]), audit::millicores(&each["total"]))])
-        };
-        totals.map(amount).sum()
-    }
-
-    /// The millicores of that.
-    pub async fn reserved(&self) -> i64 {
-        self.charged().await.get("cpu")
-    }
-
     pub async fn live_pods(&self) -> Vec<Value> {
         self.list("Pod").await.into_iter().filter(audit::is_live).collect()
-    }
-
-    /// Waits until these many millicores are reserved, and these many used by pods on nodes.
-    pub async fn reaches(&self, reserved: i64, used: i64) {
-        until(&format!("{reserved}m reserved and {used}m used"), async || {
-            let pods = self.live_pods().await;
-            let are_bound = pods.iter().all(|pod| pod["spec"]["nodeName"].is_string());
-            let workloads = self.list("Workload").await;
-            let in_workloads: i64 = workloads
-                .iter()
-                .filter(|w| w["spec"]["active"] != false)
-                .map(audit::reserved)
-                .sum();
-            let found = (
-                self.reserved().await,
-                in_workloads,
-                pods.iter().map(audit::used).sum(),
-                are_bound,
-            );
-            expect(found, (reserved, reserved, used, true))
-        })
-        .await;
-    }
-
-    pub async fn runs(&self, millicores: i64) {
-        self.reaches(millicores, millicores).await;
-    }
-
-    /// Waits until nothing of a deleted object is left.
-    pub async fn is_empty(&self) {
-        self.reaches(0, 0).await;
-        for kind in ["Workload", "RayCluster", "RayJob", "RayService"] {
-            until(&format!("no {kind}"), async || expect(self.list(kind).await, Vec::new())).await;
-        }
-    }
-
-    /// Waits until so many pods match.
-    pub async fn has_pods(
-        &self,
-        count: usize,
-        what: &str,
-        matches: impl Fn(&Value) -> bool,
-    ) -> Vec<Value> {
-        until(&format!("{count} {what} pods"), async || {
-            let pods: Vec<Value> = self.list("Pod").await.into_iter().filter(&matches).collect();
-            expect(pods.len(), count).map(|()| pods)
-        })
-        .await
-    }
-
-    pub async fn has_terminating(&self, count: usize) {
-        self.has_pods(count, "terminating", is_terminating).await;
-    }
-
-    pub async fn has_gated(&self, count: usize) {
-        self.has_pods(count, "gated", |pod| pod["spec"]["schedulingGates"].is_array()).await;
-    }
-
-    pub async fn has_field(&self, kind: &str, name: &str, pointer: &str, value: impl Into<Value>) {
-        let value = value.into();
-        until(&format!("{pointer} = {value}"), async || {
-            expect(self.get(kind, name).await.pointer(pointer), Some(&value))
-        })
-        .await;
-    }
-
-    pub async fn job_is(&self, state: &str) {
-        self.has_field("RayJob", "x", "/status/jobDeploymentStatus", state).await;
-    }
-
-    /// Waits until the only Workload has the condition, and returns it.
-    pub async fn has_condition(&self, kind: &str, status: &str) -> Value {
-        until(&format!("{kind}={status}"), async || {
-            let workload = self.only("Workload").await;
-            let conditions = &workload["status"]["conditions"];
-            items(conditions)
-                .iter()
-                .find(|c| c["type"] == kind && c["status"] == status)
-                .cloned()
-                .ok_or(conditions.to_string())
-        })
-        .await
-    }
-
-    /// Waits for an event of ours with this reason, whose message has this text.
-    pub async fn has_event(&self, reason: &str, part: &str) {
-        until(&format!("the event {reason}: {part}"), async || {
-            let events = self.list("Event").await;
-            let ours = events
-                .iter()
-                .filter(|event| event["reportingComponent"] == "rayquota.dev/controller");
-            let told: Vec<(&str, &str)> =
-                ours.map(|event| (text(&event["reason"]), text(&event["message"]))).collect();
-            told.iter()
-                .any(|told| told.0 == reason && told.1.contains(part))
-                .then_some(())
-                .ok_or(format!("{told:?}"))
-        })
-        .await;
-    }
-
-    /// Waits until a series sums to `value` over this namespace's CPU samples with these labels.
-    pub async fn has_metric(&self, series: &str, labels: &[&str], value: f64) {
-        let namespace = format!("namespace=\"{}\"", self.name);
-        let cpu = series.contains("resource").then_some("resource=\"cpu\"");
-        let labels: Vec<&str> =
-            labels.iter().copied().chain([namespace.as_str()]).chain(cpu).collect();
-        let thousandths = |amount: f64| (amount * 1000.0).round();
-        until(&format!("{series} {labels:?} = {value}"), async || {
-            expect(thousandths(self.stack.metric(series, &labels).await), thousandths(value))
-        })
-        .await;
     }
 
     /// The pods that anything has ever tried to delete.

@@ -300,7 +300,6 @@ async fn status_check_finds_a_leak(case: &Case) {
     case.stack.restore().await;
     case.runs(1000).await;
     says(case, "status --check", true, &[]).await;
-    case.excuse(crate::case::is_cleanup);
 }
 
 async fn doctor_names_each_fault_and_its_fix(case: &Case) {

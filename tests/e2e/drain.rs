@@ -12,6 +12,7 @@ use support::shapes::*;
 use support::stand_in::{is_terminating, merged};
 
 use crate::case::{Case, expect, is_cleanup};
+use crate::excuses::any_pod;
 use crate::{Test, alone, tests};
 
 pub fn tests() -> Vec<Test> {
@@ -146,7 +147,7 @@ async fn it_waits_for_its_jobs(case: &Case, shape: &str, policy: &str) {
 }
 
 async fn it_needs_no_queue(case: &Case, shape: &str) {
-    case.excuse(|_| true);
+    case.excuse("x", any_pod).await;
     let dashboard = Dashboard::start().await;
     case.create(labelled(QUEUE, Value::Null, waiting_for_jobs(shape, dashboard.server.port))).await;
     case.reaches(0, 2000).await;

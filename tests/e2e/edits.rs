@@ -161,7 +161,7 @@ async fn the_queue_label_cannot_be_dropped(case: &Case) {
 }
 
 async fn labelling_a_running_cluster_queues_it(case: &Case) {
-    case.excuse(|pod| label(pod, "kueue.x-k8s.io/podset").is_empty());
+    case.excuse("x", |pod| label(pod, "kueue.x-k8s.io/podset").is_empty()).await;
     case.create(labelled(QUEUE, Value::Null, ray("RayCluster", plain()))).await;
     case.reaches(0, 2000).await;
     assert!(
@@ -171,6 +171,7 @@ async fn labelling_a_running_cluster_queues_it(case: &Case) {
     );
     case.has_pods(2, "placed", |pod| !label(pod, "kueue.x-k8s.io/podset").is_empty()).await;
     case.runs(2000).await;
+    case.end_excuses().await;
 }
 
 async fn deleting_the_workload_stops_and_requeues_it(case: &Case) {

@@ -215,7 +215,7 @@ async fn growing_buys_no_time(case: &Case) {
 }
 
 async fn a_service_that_was_running_before_it_was_queued_survives_growth(case: &Case) {
-    case.excuse(|pod| label(pod, "kueue.x-k8s.io/podset").is_empty());
+    case.excuse("x", |pod| label(pod, "kueue.x-k8s.io/podset").is_empty()).await;
     case.set_quota("1").await;
     case.create(labelled(QUEUE, Value::Null, ray("RayService", plain()))).await;
     case.reaches(0, 2000).await;
@@ -226,6 +226,7 @@ async fn a_service_that_was_running_before_it_was_queued_survives_growth(case: &
     case.has_metric("rayquota_resource_pending", &[], 3.0).await;
     case.set_quota("3").await;
     case.runs(3000).await;
+    case.end_excuses().await;
     case.assert_nothing_restarted().await;
 }
 

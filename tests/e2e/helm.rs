@@ -164,17 +164,7 @@ impl<'a> Release<'a> {
 
     /// For tests that are not about uninstalling.
     pub async fn discard(self) {
-        self.case.delete_ray_clusters().await;
+        self.case.delete_all().await;
         self.helm(&["uninstall", "rayquota", "--no-hooks"]).await.unwrap();
-    }
-}
-
-impl Case {
-    async fn delete_ray_clusters(&self) {
-        self.api()
-            .call("DELETE", &collection("RayCluster", &self.name), &Value::Null)
-            .await
-            .unwrap();
-        self.is_empty().await;
     }
 }

@@ -5,11 +5,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures::StreamExt;
 use parking_lot::Mutex;
 use serde_json::Value;
 use support::api::{Api, until};
-use support::driver;
 use support::stand_in::text;
 
 /// An object as it once was, and whether that was its deletion.
@@ -28,27 +26,19 @@ pub fn uid(object: &Value) -> &str {
 }
 
 impl History {
-    pub fn record(api: &Api) -> Self {
-        let history = Self::default();
-        for kind in ["Pod", "Workload", "RayCluster", "RayJob"] {
-            let history = history.clone();
-            tokio::spawn(driver::changes(api, kind).for_each(move |change| {
-                history
-                    .0
-                    .lock()
-                    .entry(text(&change.0["metadata"]["namespace"]).to_owned())
-                    .or_default()
-                    .push(change);
-                std::future::ready(())
-            }));
+    pub fn record(&self, object: &Value, is_deleted: bool) {
+        if ["Pod", "Workload", "RayCluster", "RayJob"].contains(&text(&object["kind"])) {
+            let namespace = text(&object["metadata"]["namespace"]).to_owned();
+            self.0.lock().entry(namespace).or_default().push((object.clone(), is_deleted));
         }
-        history
     }
 
     /// The namespace's states of these kinds in order, as far as the watches have delivered them.
     pub fn so_far(&self, namespace: &str, kinds: &[&str]) -> Vec<State> {
-        let mut states = self.0.lock().get(namespace).cloned().unwrap_or_default();
-        states.retain(|(object, _)| kinds.contains(&text(&object["kind"])));
+        let is_wanted = |(object, _): &&State| kinds.contains(&text(&object["kind"]));
+        let all = self.0.lock();
+        let of_namespace = all.get(namespace).into_iter().flatten();
+        let mut states: Vec<State> = of_namespace.filter(is_wanted).cloned().collect();
         states.sort_by_key(|(object, _)| version(object));
         states
     }

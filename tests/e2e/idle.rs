@@ -35,7 +35,7 @@ pub fn tests() -> Vec<Test> {
 
 /// A stand-in for the dashboard of a Ray that starts out idle.
 pub struct Dashboard {
-    server: Server,
+    pub server: Server,
     state: Arc<Mutex<Answering>>,
 }
 

@@ -8,10 +8,11 @@ use support::stand_in::{items, merged};
 
 use crate::case::{Case, expect, is_cleanup};
 use crate::drain::{ask_to_delete, waiting_for_jobs};
+use crate::excuses::any_pod;
 use crate::growth::elastic;
 use crate::helm::{CHART, Release, output_of};
-use crate::stack::binary;
-use crate::upgrade::released;
+use crate::stack::{binary, outside_the_checkout};
+use crate::upgrade::released::{self, Released};
 use crate::{Test, alone, tests};
 
 const GATE_OFF: &str = "--set=config.featureGates.KubeRayAccountForRedisCleanup=false";
@@ -21,8 +22,9 @@ pub fn tests() -> Vec<Test> {
     all.extend(alone(tests![
         the_chart_installs_a_working_rayquota,
         a_narrowed_webhook_leaves_other_namespaces_alone,
-        an_upgrade_from_the_released_chart_restarts_nothing("--reuse-values"),
-        an_upgrade_from_the_released_chart_restarts_nothing("--reset-then-reuse-values"),
+        an_upgrade_from_the_released_chart_restarts_nothing("0.1.0", "--reuse-values"),
+        an_upgrade_from_the_released_chart_restarts_nothing("0.1.0", "--reset-then-reuse-values"),
+        an_upgrade_from_the_released_chart_restarts_nothing("0.2.0", "--reuse-values"),
         uninstalling_strands_nothing,
         uninstalling_waits_for_a_drain,
         detach_finds_rayquota_in_any_namespace,
@@ -51,16 +53,16 @@ async fn stop_waiting_for_jobs(case: &Case) {
 }
 
 async fn the_chart_installs_a_working_rayquota(case: &Case) {
-    case.excuse(is_cleanup);
     let release = installed(case, &[GATE_OFF]).await;
     case.create(ray("RayCluster", fault_tolerant())).await;
     case.runs(2000).await;
     assert_eq!(case.only("Workload").await["spec"]["podSets"][2], json!(null));
+    case.excuse("x", is_cleanup).await;
     release.discard().await;
 }
 
 async fn a_narrowed_webhook_leaves_other_namespaces_alone(case: &Case) {
-    case.excuse(|pod| pod["metadata"]["labels"]["ray.io/cluster"] == "outside");
+    case.excuse("outside", any_pod).await;
     let narrowing = "--set-string=webhook.namespaceSelector.matchLabels.trial=yes";
     let release = Release::install(case, CHART, &[narrowing]).await;
     // No replica runs yet, so this would be refused if the webhook saw it.
@@ -76,6 +78,7 @@ async fn a_narrowed_webhook_leaves_other_namespaces_alone(case: &Case) {
     case.assert_nothing_restarted().await;
     case.delete("RayCluster", "outside", "Background").await;
     case.is_empty().await;
+    case.end_excuses().await;
 
     let labels = json!({"metadata": {"labels": {"trial": "yes"}}});
     case.api().call("PATCH", &case.namespace_path(), &labels).await.unwrap();
@@ -90,12 +93,19 @@ async fn a_narrowed_webhook_leaves_other_namespaces_alone(case: &Case) {
     release.discard().await;
 }
 
-async fn an_upgrade_from_the_released_chart_restarts_nothing(case: &Case, reuse: &str) {
-    case.excuse(is_cleanup);
+async fn an_upgrade_from_the_released_chart_restarts_nothing(
+    case: &Case,
+    version: &str,
+    reuse: &str,
+) {
     let values =
         [GATE_OFF, "--set=image=mirror/rayquota:old,replicas=3,resources.limits.memory=2Gi"];
-    let release = Release::install(case, released::CHART, &values).await;
-    let before_the_upgrade = if released::is_given() { released::binary() } else { binary() };
+    let release = Release::install(case, &Released(version).chart(), &values).await;
+    let before_the_upgrade = if released::has_binaries() {
+        outside_the_checkout(&Released(version).binary())
+    } else {
+        binary()
+    };
     // As the admin, since today's binary needs more than that chart's roles grant.
     release.start_as(before_the_upgrade, &case.api().kubeconfig).await;
     case.stack.await_webhook().await;
@@ -140,6 +150,7 @@ async fn an_upgrade_from_the_released_chart_restarts_nothing(case: &Case, reuse:
         before
     );
     case.assert_nothing_restarted().await;
+    case.excuse("x", is_cleanup).await;
     stop_waiting_for_jobs(case).await;
     release.discard().await;
 }
@@ -158,7 +169,9 @@ async fn uninstalling_strands_nothing(case: &Case) {
     case.create(named("waiting", ray("RayCluster", plain()))).await;
     case.has_event("Waiting", "").await;
 
-    case.excuse(|_| true);
+    for running in ["x", "job", "service", "growing"] {
+        case.excuse(running, any_pod).await;
+    }
     let (ending, printed) = release.uninstall().await;
     assert!(ending.is_ok() && printed.contains("runs on, without quota"), "{ending:?} {printed}");
     assert_eq!(case.list("Workload").await, [Value::Null; 0]);

@@ -197,7 +197,7 @@ async fn topology_places_multi_host_groups_and_the_lone_pods(case: &Case) {
     case.runs(200).await;
 }
 
-async fn require_check(case: &Case, controller: &str) {
+pub async fn require_check(case: &Case, controller: &str) {
     case.create_global(kueue("AdmissionCheck", &case.name, json!({"controllerName": controller})))
         .await;
     set_status(case, "AdmissionCheck", &case.name, json!({"conditions": holds("Active")})).await;

@@ -4,12 +4,15 @@
 //! folder with Kueue and the KubeRay operator, the same tests run on those, and some more.
 
 mod case;
+mod excuses;
 mod fleet;
 mod helm;
 mod history;
 mod replay;
 mod replicas;
 mod stack;
+mod stacks;
+mod waiting;
 
 mod admission;
 mod availability;
@@ -43,25 +46,25 @@ mod versions;
 mod webhook_trust;
 mod wrappers;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use futures::future::LocalBoxFuture;
 use libtest_mimic::{Arguments, Trial};
-use parking_lot::RwLock;
 use support::upstream::Upstream;
 
 use case::Case;
-use stack::Stack;
+use stacks::Stacks;
 
 type Body = Box<dyn for<'a> Fn(&'a Case) -> LocalBoxFuture<'a, ()> + Send>;
 
 pub struct Test {
     name: String,
     body: Body,
-    /// It restarts something that all tests share.
+    /// It restarts or reconfigures something, so no other test may use its cluster meanwhile.
     runs_alone: bool,
+    /// It is left out of a quick run.
+    is_slow: bool,
 }
 
 /// Lists tests: `name`, or `name("argument", ...)` for one that takes strings.
@@ -72,12 +75,18 @@ macro_rules! tests {
             name: [module_path!().trim_start_matches("e2e::"), stringify!($name) $($(, $argument)+)?].join("::"),
             body: Box::new(move |case| Box::pin($name(case $($(, $argument)+)?))),
             runs_alone: false,
+            is_slow: false,
         }),+]
     };
 }
 
+/// Most such tests wait on real timers, such as the Lease's.
 fn alone(tests: Vec<Test>) -> Vec<Test> {
-    tests.into_iter().map(|test| Test { runs_alone: true, ..test }).collect()
+    tests.into_iter().map(|test| Test { runs_alone: true, is_slow: true, ..test }).collect()
+}
+
+fn in_every_run(tests: Vec<Test>) -> Vec<Test> {
+    tests.into_iter().map(|test| Test { is_slow: false, ..test }).collect()
 }
 
 /// The tests to run, and for those that cannot run here, the reason.
@@ -140,15 +149,35 @@ fn all_tests() -> (Vec<Test>, Vec<(&'static str, Vec<Test>)>) {
             image::tests(),
         ),
         (
-            upgrade::released::is_given(),
-            "they need the released binary, and RAYQUOTA_RELEASED_BINARY is not set",
-            upgrade::tests_of_the_released_binary(),
+            upgrade::released::has_binaries(),
+            "they need the released binaries, and RAYQUOTA_RELEASES is not set",
+            upgrade::tests_of_the_released_binaries(),
         ),
     ] {
         if can_run { tests.extend(more) } else { left_out.push((reason, more)) }
     }
-    tests.sort_by_key(|test| test.runs_alone);
-    (tests, left_out)
+    if std::env::var_os("RAYQUOTA_QUICK").is_some() {
+        let slow = tests.extract_if(.., |test| test.is_slow).collect();
+        left_out.push(("they are slow; `hack/test.sh --all` runs them", slow));
+    }
+    (mixed(tests), left_out)
+}
+
+/// Spreads those that run alone among the others, which use the CPU while those wait.
+/// It takes them from the end, where the longest are.
+fn mixed(tests: Vec<Test>) -> Vec<Test> {
+    let (mut alone, together): (Vec<Test>, Vec<Test>) =
+        tests.into_iter().partition(|test| test.runs_alone);
+    let spacing = (together.len() / (alone.len() + 10)).max(1);
+    let mut all = Vec::new();
+    for (index, test) in together.into_iter().enumerate() {
+        if index % spacing == 0 {
+            all.extend(alone.pop());
+        }
+        all.push(test);
+    }
+    all.extend(alone);
+    all
 }
 
 fn report_left_out(arguments: &Arguments, reason: &str, tests: &[Test]) {
@@ -161,37 +190,27 @@ fn report_left_out(arguments: &Arguments, reason: &str, tests: &[Test]) {
 
 fn main() -> ExitCode {
     let mut arguments = Arguments::from_args();
-    arguments.test_threads.get_or_insert(6);
+    arguments.test_threads.get_or_insert(8);
     let runtime = tokio::runtime::Runtime::new().unwrap();
-    let (stack, turns) = (Arc::new(OnceLock::new()), Arc::new(RwLock::new(())));
+    let stacks = Arc::new(Stacks::default());
     let (tests, left_out) = all_tests();
     let trials = tests.into_iter().enumerate().map(|(index, test)| {
-        let (stack, turns, runtime) =
-            (Arc::clone(&stack), Arc::clone(&turns), runtime.handle().clone());
+        let (stacks, runtime) = (Arc::clone(&stacks), runtime.handle().clone());
         Trial::test(test.name.clone(), move || {
-            let start = AssertUnwindSafe(|| Arc::new(runtime.block_on(Stack::start())));
-            let stack = stack
-                .get_or_init(|| catch_unwind(start).ok())
-                .as_ref()
-                .ok_or("the cluster did not start")?;
-            let _turn = if test.runs_alone {
-                (Some(turns.write()), None)
-            } else {
-                (None, Some(turns.read()))
-            };
-            runtime.block_on(async {
-                stack.restore().await;
-                let case = Case::begin(Arc::clone(stack), format!("test-{index}")).await;
+            runtime.block_on(stacks.lend(test.runs_alone, async |stack| {
+                let case = Case::begin(stack, format!("test-{index}")).await;
                 (test.body)(&case).await;
                 case.end().await;
-            });
+                // The next test on its cluster may look at every namespace.
+                if test.runs_alone {
+                    case.delete_namespace().await;
+                }
+            }));
             Ok(())
         })
     });
     let conclusion = libtest_mimic::run(&arguments, trials.collect());
     left_out.iter().for_each(|(reason, tests)| report_left_out(&arguments, reason, tests));
-    if let Some(Some(stack)) = stack.get() {
-        stack.stop(conclusion.has_failed());
-    }
+    stacks.stop(conclusion.has_failed());
     conclusion.exit_code()
 }

@@ -6,6 +6,7 @@ use support::shapes::*;
 use support::stand_in::{label, merged, name};
 
 use crate::case::{Case, expect};
+use crate::excuses::any_pod;
 use crate::growth::elastic;
 use crate::operations::remove_webhooks;
 use crate::{Test, alone, tests};
@@ -66,9 +67,7 @@ async fn name_the_submitters_claim(case: &Case) {
 }
 
 async fn adoption_restarts_nothing(case: &Case) {
-    case.excuse(|pod| {
-        label(pod, "ray.io/cluster") == "short" && label(pod, "ray.io/node-type") == "worker"
-    });
+    case.excuse("short", |pod| label(pod, "ray.io/node-type") == "worker").await;
     begin_with_built_in(case).await;
     case.set_flavors(&[(&case.name, "10")]).await;
     // The built-in integration overlooks minReplicas.
@@ -123,6 +122,7 @@ async fn adoption_restarts_nothing(case: &Case) {
         Value::Null
     );
     case.runs(16000).await;
+    case.end_excuses().await;
     case.set("RayCluster", "short", "/spec/suspend", false).await;
     case.runs(18000).await;
     // It has no cleanup set, so its head's quota stays for the cleanup pod.
@@ -164,8 +164,6 @@ async fn an_adopted_service_sheds_its_old_placement(case: &Case) {
 }
 
 async fn detach_foresees_what_the_built_in_does(case: &Case) {
-    // The built-in integration frees quota while pods still run.
-    case.excuse(|pod| label(pod, "ray.io/cluster") != "kept");
     begin_with_built_in(case).await;
     case.set_flavors(&[(&case.name, "100")]).await;
     case.create(named("kept", ray("RayCluster", plain()))).await;
@@ -182,6 +180,9 @@ async fn detach_foresees_what_the_built_in_does(case: &Case) {
         case.has_pods(2, "first", |pod| label(pod, "ray.io/cluster") == "restarted").await;
 
     case.stack.kill_rayquota();
+    // The built-in integration frees quota while pods still run.
+    case.excuse("restarted", any_pod).await;
+    case.excuse("scaling", any_pod).await;
     let (_, report) = case.stack.rayquota(&["detach"]).await;
     let ours: Vec<&str> =
         report.lines().filter(|line| line.starts_with(&format!("{} ", case.name))).collect();

@@ -103,7 +103,6 @@ pub async fn query(port: u16, expression: &str) -> Result<Vec<Value>, String> {
 }
 
 async fn every_alert_fires_and_every_panel_has_data(case: &Case) {
-    case.excuse(is_terminating);
     case.stack.restart_rayquota(json!({"stuckPodTimeout": "1s"}), &[]).await;
     let port = start_alerting(case);
     let firing = async || {
@@ -140,6 +139,7 @@ async fn every_alert_fires_and_every_panel_has_data(case: &Case) {
     are_firing(&[]).await;
 
     case.hold("termination").await;
+    case.excuse("x", is_terminating).await;
     case.delete("RayCluster", "x", "Background").await;
     case.create(named("large", ray("RayCluster", plain()))).await;
     are_firing(&["LongWait", "PodsUncovered", "TeardownStuck"]).await;

@@ -6,9 +6,10 @@ use serde_json::{Value, json};
 use support::api::{collection, until};
 use support::control_plane::free_port;
 use support::shapes::*;
-use support::stand_in::{label, name};
+use support::stand_in::{is_terminating, label, name};
 
 use crate::case::{Case, expect, is_cleanup};
+use crate::excuses::any_pod;
 use crate::growth::elastic;
 use crate::{Test, alone, tests};
 
@@ -87,7 +88,6 @@ async fn embedded_admission_knows_its_limits(case: &Case) {
 }
 
 async fn a_gate_flip_restarts_nothing(case: &Case) {
-    case.excuse(is_cleanup);
     case.create(ray("RayCluster", fault_tolerant())).await;
     case.reaches(2200, 2000).await;
     case.stack.restart_rayquota(json!({}), &[GATE_OFF]).await;
@@ -100,10 +100,12 @@ async fn a_gate_flip_restarts_nothing(case: &Case) {
     case.runs(4000).await;
 
     case.hold("cleanup").await;
+    case.excuse("y", is_cleanup).await;
     case.delete("RayCluster", "y", "Background").await;
     case.has_metric("rayquota_resource_uncovered", &["reason=\"redis-cleanup\""], 0.2).await;
     case.hold("").await;
     case.runs(2000).await;
+    case.end_excuses().await;
 
     case.stack.restart_rayquota(json!({}), &[]).await;
     assert_eq!(case.stack.metric("rayquota_feature_enabled", &[]).await, 1.0);
@@ -135,7 +137,7 @@ async fn cleanup_can_ride_on_the_head(case: &Case) {
 }
 
 async fn new_settings_apply_from_the_next_admission(case: &Case) {
-    case.excuse(|pod| label(pod, "ray.io/cluster") == "unlabelled");
+    case.excuse("unlabelled", any_pod).await;
     case.create(labelled("team", "a", ray("RayCluster", with_workers(2)))).await;
     case.create(named("unlabelled", labelled(QUEUE, Value::Null, ray("RayCluster", plain()))))
         .await;
@@ -156,6 +158,7 @@ async fn new_settings_apply_from_the_next_admission(case: &Case) {
     case.delete("RayCluster", "new", "Background").await;
     case.set("RayCluster", "x", "/spec/suspend", true).await;
     case.reaches(0, 0).await;
+    case.end_excuses().await;
     case.set_replicas("x", 2).await;
     case.set("RayCluster", "x", "/spec/suspend", false).await;
     case.reaches(3200, 3000).await;
@@ -197,13 +200,13 @@ async fn a_restart_during_growth_leaks_nothing(case: &Case) {
 }
 
 async fn a_stuck_pod_is_given_up(case: &Case) {
-    case.excuse(|pod| pod["metadata"]["deletionTimestamp"].is_string());
     case.stack.restart_rayquota(json!({"stuckPodTimeout": "2s"}), &[]).await;
     let head = json!({"template": {"spec": {"terminationGracePeriodSeconds": 1}}});
     case.create(ray("RayCluster", spec(json!({"headGroupSpec": head, "workerGroupSpecs": []}))))
         .await;
     case.runs(1000).await;
     case.hold("termination").await;
+    case.excuse("x", is_terminating).await;
     case.delete("RayCluster", "x", "Background").await;
     case.has_event("PodStuck", "Gave up on pod x-head").await;
     case.reaches(0, 1000).await;
@@ -247,12 +250,12 @@ async fn it_is_quiet_at_rest_and_after_a_restart(case: &Case) {
 }
 
 async fn what_got_past_the_webhook_is_caught(case: &Case) {
-    case.excuse(|pod| label(pod, "ray.io/cluster") == "x");
     case.set_quota("3").await;
     case.create(ray("RayCluster", plain())).await;
     case.runs(2000).await;
     case.stack.kill_rayquota();
     remove_webhooks(case).await;
+    case.excuse("x", |pod| label(pod, "ray.io/node-type") == "worker").await;
     case.set_replicas("x", 5).await;
     // The CRD's pattern lets this through, and neither we nor Kueue can use it.
     let negative = spec(json!({"suspend": true, "headGroupSpec": {"template": template("-1")}}));
@@ -262,6 +265,7 @@ async fn what_got_past_the_webhook_is_caught(case: &Case) {
     case.has_event("CannotQueue", "is negative").await;
     case.create(named("y", ray("RayCluster", with_workers(2)))).await;
     case.runs(3000).await;
+    case.end_excuses().await;
     case.patch("RayCluster", "malformed", json!({"metadata": {"labels": {"still": "editable"}}}))
         .await;
     case.delete("RayCluster", "malformed", "Background").await;
@@ -284,7 +288,6 @@ async fn a_lost_certificate_is_replaced(case: &Case) {
 }
 
 async fn detach_takes_our_marks_off(case: &Case) {
-    case.excuse(|pod| name(pod).starts_with("parked"));
     case.set_quota("5").await;
     case.create(ray("RayJob", fault_tolerant())).await;
     case.create(named(
@@ -315,6 +318,7 @@ async fn detach_takes_our_marks_off(case: &Case) {
     assert_eq!(case.get("RayJob", "parked").await["spec"]["suspend"], true);
 
     case.stack.kill_rayquota();
+    case.excuse("parked", any_pod).await;
     let (_, report) = case.stack.rayquota(&["detach"]).await;
     for kind in ["RayJob", "RayCluster", "Workload"] {
         let without_owners = |object: Value| {

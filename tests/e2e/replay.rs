@@ -6,10 +6,15 @@ use serde_json::Value;
 use support::audit::{self, CLAIM, Peaks, claim_of};
 use support::stand_in::name;
 
+use crate::excuses::Excuses;
 use crate::history::{State, uid, version};
 
 /// Shows `look` each change, with all that exists after it and the claims that it touches.
-fn replay(states: &[State], mut look: impl FnMut(&Value, &BTreeMap<&str, &Value>, &str)) {
+/// Returns what exists in the end, by UID.
+fn replay(
+    states: &[State],
+    mut look: impl FnMut(&Value, &BTreeMap<&str, &Value>, &str),
+) -> BTreeMap<&str, &Value> {
     let mut existing = BTreeMap::new();
     for (object, is_deleted) in states {
         let old = if *is_deleted {
@@ -21,6 +26,7 @@ fn replay(states: &[State], mut look: impl FnMut(&Value, &BTreeMap<&str, &Value>
             look(object, &existing, claim);
         }
     }
+    existing
 }
 
 /// What is adopted gets its claim label one object at a time, and belonged to the claim all along.
@@ -37,17 +43,30 @@ fn labelled_from_birth(states: &[State]) -> Vec<State> {
 }
 
 /// Takes the states of pods and Workloads.
-pub fn assert_covered(states: &[State], is_excused: impl Fn(&Value) -> bool) {
-    replay(&labelled_from_birth(states), |changed, existing, claim| {
+pub fn assert_covered(states: &[State], excuses: &Excuses) {
+    let check = |existing: &BTreeMap<&str, &Value>, claim: &str, at_version: u64, when: &str| {
         let counts = |object: &&Value| {
-            claim_of(object) == claim && !(object["kind"] == "Pod" && is_excused(object))
+            claim_of(object) == claim
+                && !(object["kind"] == "Pod" && excuses.allow(object, at_version))
         };
         let members: Vec<&Value> = existing.values().copied().filter(counts).collect();
         if let Err(gap) = audit::covered(claim, &members) {
-            let (kind, version) = (&changed["kind"], version(changed));
-            panic!("{gap}, after {kind} {} changed, at version {version}", name(changed));
+            panic!("{gap}, {when}, at version {at_version}");
         }
+    };
+    let states = labelled_from_birth(states);
+    replay(&states, |changed, existing, claim| {
+        let when = format!("after {} {} changed", changed["kind"], name(changed));
+        check(existing, claim, version(changed), &when);
     });
+    // A pod that outlasts its excuse is uncovered, though nothing may change after that.
+    for end in excuses.ends().into_iter().filter(|end| *end != u64::MAX) {
+        let before = states.partition_point(|(object, _)| version(object) < end);
+        let existing = replay(&states[..before], |_, _, _| {});
+        for claim in existing.values().map(|object| claim_of(object)).collect::<BTreeSet<_>>() {
+            check(&existing, claim, end, "when an excuse ended");
+        }
+    }
 }
 
 /// Takes the states of Workloads, RayClusters and RayJobs.

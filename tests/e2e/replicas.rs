@@ -1,7 +1,6 @@
 //! Two replicas behind a stand-in for their Service.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
@@ -15,7 +14,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::case::expect;
-use crate::stack::{Stack, binary};
+use crate::stack::{Stack, binary_path, outside_the_checkout};
 
 /// A paused replica accepts connections, and answers none.
 const PROBE_DEADLINE: Duration = Duration::from_secs(2);
@@ -24,7 +23,7 @@ pub struct Replicas<'a> {
     stack: &'a Stack,
     /// For those that are started from now on.
     pub kubeconfig: PathBuf,
-    pub program: fn() -> Command,
+    pub program: PathBuf,
     pub flags: Vec<String>,
     /// The webhook's, the metrics' and the probes'.
     pub ports: [[u16; 3]; 2],
@@ -85,17 +84,33 @@ impl<'a> Replicas<'a> {
         let (pinned, receiver) = watch::channel(None);
         let service = Server::tcp(move |client| route(client, ports, receiver.clone())).await;
         let kubeconfig = kubeconfig.to_owned();
-        Self { stack, kubeconfig, program: binary, flags: Vec::new(), ports, service, pinned }
+        Self {
+            stack,
+            kubeconfig,
+            program: binary_path(),
+            flags: Vec::new(),
+            ports,
+            service,
+            pinned,
+        }
     }
 
-    /// Sends all to one replica, and closes the connections that the API server would go on using.
-    pub fn pin(&self, index: usize) {
+    /// Returns once all of the API server's reviews reach that replica.
+    pub async fn take_reviews(&self, index: usize) {
+        let reviews = async || self.metric(index, "rayquota_webhook_requests_total", &[]).await;
+        let before = reviews().await;
+        // This also closes the connections that the API server would go on using.
         self.pinned.send_replace(Some(index));
+        until("a review by that replica", async || {
+            self.stack.await_webhook().await;
+            expect(reviews().await > before, true)
+        })
+        .await;
     }
 
     pub fn spawn(&self, index: usize) {
         self.kill(index);
-        let mut command = (self.program)();
+        let mut command = outside_the_checkout(&self.program);
         command
             .args(self.stack.run_command(&self.kubeconfig, self.ports[index]).get_args())
             .arg("--shutdown-delay=3s")

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use support::api::{Api, until};
 use support::control_plane::{ControlPlane, free_port, localize, loopback, read_manifests};
 use support::driver;
+use support::mirror::Mirror;
 use support::scrape::{fetch, metric};
 use support::shapes::{kueue, plain, ray, spare_class, urgent_class};
 use support::stand_in::{merged, text};
@@ -19,11 +20,18 @@ use tokio::sync::OnceCell;
 use crate::case::expect;
 use crate::history::History;
 
-/// The one just built, or the one that `RAYQUOTA_BINARY` names. It runs outside the checkout.
+/// The binary just built, or the one that `RAYQUOTA_BINARY` names.
+pub fn binary_path() -> PathBuf {
+    let named = std::env::var_os("RAYQUOTA_BINARY");
+    named.unwrap_or_else(|| env!("CARGO_BIN_EXE_rayquota").into()).into()
+}
+
 pub fn binary() -> Command {
-    let path = std::env::var_os("RAYQUOTA_BINARY")
-        .unwrap_or_else(|| env!("CARGO_BIN_EXE_rayquota").into());
-    let mut command = Command::new(path);
+    outside_the_checkout(&binary_path())
+}
+
+pub fn outside_the_checkout(program: &Path) -> Command {
+    let mut command = Command::new(program);
     command.env_clear().current_dir(std::env::temp_dir());
     command
 }
@@ -32,6 +40,7 @@ pub struct Stack {
     pub plane: ControlPlane,
     pub upstream: Option<Upstream>,
     pub history: History,
+    pub mirror: Mirror,
     pub webhook_port: u16,
     pub kubeconfig: PathBuf,
     pub metrics_port: u16,
@@ -58,9 +67,14 @@ impl Stack {
             None => plane.install_crds().await,
         }
         plane.start_controller_manager().await;
-        driver::spawn(&plane.api, upstream.is_none());
+        let history = History::default();
+        let recorder = history.clone();
+        let record = move |object: &Value, is_deleted| recorder.record(object, is_deleted);
+        let mirror = driver::spawn(&plane.api, upstream.is_none(), record.clone());
+        mirror.follow(&plane.api, &["Workload", "ClusterQueue", "Event"], record);
         let stack = Self {
-            history: History::record(&plane.api),
+            history,
+            mirror,
             webhook_port: free_port(),
             metrics_port: free_port(),
             probe_port: free_port(),
@@ -138,6 +152,10 @@ impl Stack {
         if let Some(upstream) = &self.upstream {
             upstream.restore(&self.plane).await;
         }
+        self.restore_rayquota().await;
+    }
+
+    pub async fn restore_rayquota(&self) {
         if self.is_changed.load(Ordering::SeqCst) {
             self.install().await;
             self.restart_rayquota(json!({}), &[]).await;

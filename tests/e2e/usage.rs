@@ -14,7 +14,7 @@ use support::scrape::fetch;
 use support::serving::{CERTIFICATE, Request, Server, reply};
 use support::shapes::*;
 use support::stand_in::{items, text};
-use support::{audit, driver};
+use support::{audit, mirror};
 use tokio::task::JoinSet;
 
 use crate::bursts::{between, newcomer, shrinkable};
@@ -196,7 +196,7 @@ impl Truth {
     ) -> Self {
         let (truth, namespace) = (Self::default(), case.name.clone());
         let changes = Arc::clone(&truth.0);
-        tasks.spawn(driver::changes(case.api(), kind).for_each(move |(object, is_deleted)| {
+        tasks.spawn(mirror::changes(case.api(), kind).for_each(move |(object, is_deleted)| {
             if object["metadata"]["namespace"] == namespace {
                 let size = if is_deleted { 0 } else { size(&object) };
                 changes.lock().push((Timestamp::now(), uid(&object).to_owned(), size));

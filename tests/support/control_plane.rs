@@ -105,6 +105,7 @@ fn api_server(folder: &Path, etcd: &str, port: u16) -> Command {
         ])
         .args([
             "--endpoint-reconciler-type=none",
+            "--enable-priority-and-fairness=false",
             "--authorization-mode=RBAC",
             "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
             "--disable-admission-plugins=ServiceAccount",

@@ -4,51 +4,32 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{Stream, StreamExt};
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
-use kube::runtime::WatchStreamExt;
-use kube::runtime::watcher::{Config, Event, watcher};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::api::{Api, api_version, path_of};
+use super::api::{Api, path_of};
+use super::mirror::Mirror;
 use super::stand_in::{self, Op, Scene, kubelet, name, text};
 
-/// Every state of every object of a kind, and whether it is that of a deleted one.
-pub fn changes(api: &Api, kind: &'static str) -> impl Stream<Item = (Value, bool)> + use<> {
-    let (group, version) = api_version(kind).split_once('/').unwrap_or(("", "v1"));
-    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
-    let objects = kube::Api::<DynamicObject>::all_with(api.client.clone(), &resource);
-    watcher(objects, Config::default()).default_backoff().filter_map(move |event| {
-        let change = match event {
-            Ok(Event::Apply(object) | Event::InitApply(object)) => Some((object, false)),
-            Ok(Event::Delete(object)) => Some((object, true)),
-            _ => None,
-        };
-        std::future::ready(change.map(|(object, is_deleted)| {
-            (stand_in::merged(&json!(object), &json!({"kind": kind})), is_deleted)
-        }))
-    })
-}
+const KINDS: [&str; 6] = ["Namespace", "RayService", "RayJob", "RayCluster", "Job", "Pod"];
 
-/// Plays the kubelet, and KubeRay too unless the real one runs.
-pub fn spawn(api: &Api, plays_kuberay: bool) {
-    let kinds: &[&str] = if plays_kuberay {
-        &["RayService", "RayJob", "RayCluster", "Job", "Pod"]
-    } else {
-        &["Pod"]
-    };
+/// Plays the kubelet, and KubeRay too unless the real one runs. Returns what the stand-ins see, and
+/// calls `observe` with each change to that.
+pub fn spawn(
+    api: &Api,
+    plays_kuberay: bool,
+    observe: impl Fn(&Value, bool) + Clone + Send + 'static,
+) -> Mirror {
+    let mirror = Mirror::default();
     let changed = Arc::new(Mutex::new(BTreeSet::new()));
-    for &kind in kinds.iter().chain(&["Namespace"]) {
-        let changed = Arc::clone(&changed);
-        tokio::spawn(changes(api, kind).for_each(move |(object, _)| {
-            changed.lock().insert(
-                object["metadata"]["namespace"].as_str().unwrap_or(name(&object)).to_owned(),
-            );
-            std::future::ready(())
-        }));
-    }
-    let api = api.clone();
+    let reporter = Arc::clone(&changed);
+    mirror.follow(api, &KINDS, move |object, is_deleted| {
+        let namespace = object["metadata"]["namespace"].as_str().unwrap_or(name(object));
+        reporter.lock().insert(namespace.to_owned());
+        observe(object, is_deleted);
+    });
+    let kinds = if plays_kuberay { &KINDS[1..] } else { &["Pod"] };
+    let (api, seen) = (api.clone(), mirror.clone());
     tokio::spawn(async move {
         let mut occupied = BTreeSet::new();
         for tick in 0_u64.. {
@@ -56,41 +37,46 @@ pub fn spawn(api: &Api, plays_kuberay: bool) {
             // Deadlines pass without any event.
             due.extend(occupied.extract_if(.., |_| tick % 20 == 0));
             let passes = due.into_iter().map(async |namespace| {
-                (pass(&api, &namespace, kinds).await != Ok(true)).then_some(namespace)
+                pass(&api, &seen, &namespace, kinds).await.then_some(namespace)
             });
             occupied.extend(futures::future::join_all(passes).await.into_iter().flatten());
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
     });
+    mirror
 }
 
-/// Returns whether the namespace is empty.
-async fn pass(api: &Api, namespace: &str, kinds: &[&str]) -> Result<bool, String> {
-    let mut objects = Vec::new();
-    for kind in kinds {
-        objects.extend(api.list(kind, namespace).await?);
-    }
-    if objects.is_empty() {
-        return Ok(true);
-    }
-    let namespace = api.get(&format!("/api/v1/namespaces/{namespace}")).await?;
+/// Returns whether the namespace has any object of these kinds.
+async fn pass(api: &Api, mirror: &Mirror, namespace: &str, kinds: &[&str]) -> bool {
+    let objects: Vec<Value> = kinds.iter().flat_map(|kind| mirror.list(kind, namespace)).collect();
+    let Some(namespace) = mirror.get("Namespace", "", namespace) else { return false };
     let scene = Scene {
         namespace: &namespace,
         objects: objects.iter().collect(),
         now: jiff::Timestamp::now(),
     };
-    let ops = |object: &Value| {
-        if object["kind"] == "Pod" {
+    for object in &objects {
+        let ops = if object["kind"] == "Pod" {
             kubelet::run(&scene, object)
         } else {
             stand_in::kuberay(&scene, object)
+        };
+        // One watch can lag behind another, and no version guards a creation or a deletion.
+        let is_unguarded = |op: &Op| matches!(op, Op::Create(_) | Op::Delete(_));
+        if ops.iter().any(is_unguarded) && !is_current(api, object).await {
+            continue;
         }
-    };
-    for op in objects.iter().flat_map(ops).collect::<Vec<Op>>() {
-        // Conflicts and refusals are part of an operator's life; the next pass tries again.
-        perform(api, &op).await.ok();
+        for op in ops {
+            // Conflicts and refusals are part of an operator's life; the next pass tries again.
+            perform(api, &op).await.ok();
+        }
     }
-    Ok(false)
+    !objects.is_empty()
+}
+
+async fn is_current(api: &Api, object: &Value) -> bool {
+    let stored = api.get(&path_of(object)).await.unwrap_or_default();
+    stored["metadata"]["resourceVersion"] == object["metadata"]["resourceVersion"]
 }
 
 async fn perform(api: &Api, op: &Op) -> Result<(), String> {

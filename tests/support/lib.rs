@@ -6,6 +6,7 @@ pub mod api;
 pub mod audit;
 pub mod control_plane;
 pub mod driver;
+pub mod mirror;
 pub mod processes;
 pub mod proxy;
 pub mod scrape;

@@ -30,7 +30,7 @@ async fn run(folder: &Path) {
     plane.start_controller_manager().await;
     let kubeconfig = plane.kubeconfig_for("rayquota-system", "rayquota").await;
     std::fs::rename(kubeconfig, folder.join("rayquota.kubeconfig")).unwrap();
-    driver::spawn(&plane.api, true);
+    driver::spawn(&plane.api, true, |_, _| {});
     std::fs::write(folder.join("ports"), format!("{webhook} {} {}\n", free_port(), free_port()))
         .unwrap();
     std::future::pending().await

@@ -22,6 +22,8 @@ impl Processes {
             .append(true)
             .open(self.logs.join(format!("{name}.log")))
             .unwrap();
+        // Most are written in Go. Here memory is plentiful, and the CPU is not.
+        command.env("GOGC", "400");
         let child = command.stdout(log.try_clone().unwrap()).stderr(log).spawn();
         let child = child.unwrap_or_else(|error| panic!("cannot start {name}: {error}"));
         self.running.lock().push((name.to_owned(), child));

@@ -20,8 +20,8 @@ use support::stand_in::{has_condition, is_terminating, label, name, text};
 use crate::availability::lease;
 use crate::bursts::is_burst;
 use crate::case::{Case, expect, is_cleanup};
-use crate::history::State;
-use crate::replay::assert_covered;
+use crate::excuses::Excuses;
+use crate::history::{State, version};
 use crate::replicas::Replicas;
 use crate::{Test, alone, tests};
 use faults::{Fault, Faults};
@@ -53,8 +53,6 @@ async fn every_promise_survives(case: &Case) {
     };
     let (mut random, steps) =
         (Rng::with_seed(number("CHAOS_SEED", 1)), number("CHAOS_STEPS", STEPS as u64) as usize);
-    // The narrower excuse below takes the place of this one.
-    case.excuse(is_cleanup);
     case.set_quota_with_gpus(&format!("{QUOTA}m")).await;
     let faults = Arc::new(Faults::new(Api::connect(&case.stack.kubeconfig).await, random.fork()));
     let handler = Arc::clone(&faults);
@@ -110,14 +108,14 @@ async fn every_promise_survives(case: &Case) {
     case.set_quota_with_gpus("1000").await;
     comes_to_rest(case, &faults).await;
     case.is_tight().await;
-    assert_never_overbooked(&under_quota, cleans_up_idle_cluster(case));
     assert_no_needless_restart(&case.history().await);
 
     for object in users.objects().await {
         case.delete(text(&object["kind"]), name(&object), "Background").await;
     }
     case.is_empty().await;
-    assert_covered(&case.history().await, cleans_up_idle_cluster(case));
+    excuse_cleanup_of_suspended_clusters(case);
+    assert_never_overbooked(&under_quota, &case.excuses);
     replicas.stop().await;
 }
 
@@ -207,23 +205,21 @@ async fn comes_to_rest(case: &Case, faults: &Faults) {
 }
 
 /// KubeRay cleans up after a cluster that was waiting or paused too, when it has no quota.
-fn cleans_up_idle_cluster(case: &Case) -> impl Fn(&Value) -> bool + use<> {
-    let mut was_suspended = BTreeMap::new();
+fn excuse_cleanup_of_suspended_clusters(case: &Case) {
+    let mut deleted = BTreeSet::new();
     for (cluster, _) in case.stack.history.so_far(&case.name, &["RayCluster"]) {
         // One that is paused only after its deletion keeps its quota.
-        if is_terminating(&cluster) {
-            let is_suspended = cluster["spec"]["suspend"] == true;
-            was_suspended.entry(name(&cluster).to_owned()).or_insert(is_suspended);
+        let is_just_deleted = is_terminating(&cluster) && deleted.insert(name(&cluster).to_owned());
+        if is_just_deleted && cluster["spec"]["suspend"] == true {
+            case.excuses.add(name(&cluster), is_cleanup, version(&cluster)..u64::MAX);
         }
     }
-    move |pod| is_cleanup(pod) && was_suspended.get(label(pod, "ray.io/cluster")) == Some(&true)
 }
 
-fn assert_never_overbooked(history: &[State], is_excused: impl Fn(&Value) -> bool) {
+fn assert_never_overbooked(history: &[State], excuses: &Excuses) {
     let mut used = BTreeMap::new();
-    for (pod, is_deleted) in
-        history.iter().filter(|(pod, _)| pod["kind"] == "Pod" && !is_excused(pod))
-    {
+    let counts = |(pod, _): &&State| pod["kind"] == "Pod" && !excuses.allow(pod, version(pod));
+    for (pod, is_deleted) in history.iter().filter(counts) {
         used.insert(text(&pod["metadata"]["uid"]), if *is_deleted { 0 } else { audit::used(pod) });
         let total: i64 = used.values().sum();
         assert!(total <= QUOTA, "{total}m in use after pod {} changed", name(pod));

@@ -1,72 +1,76 @@
 //! What scripts and dashboards rely on: flags, settings, the keys of JSON output, and metrics.
 //!
-//! The fixture has one fact about the released version on each line. Today's may have more.
+//! The fixture has one fact about a released version on each line. Today's may have more.
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::process::Command;
+use std::path::Path;
 
 use serde_json::{Value, json};
 use support::api::until;
 use support::control_plane::parse_manifests;
 use support::scrape::fetch;
 use support::shapes::*;
-use support::stand_in::{items, merged, name, text};
+use support::stand_in::{is_terminating, items, merged, name, text};
 
 use super::recording::NAMESPACE;
-use super::released;
-use super::states::{Dashboard, begin_drain, prepare_queue, waiting_job};
+use super::released::{self, Released};
+use super::v0_1::states::{Dashboard, begin_drain, prepare_queue, waiting_job};
 use crate::case::Case;
 use crate::drain::waiting_for_jobs;
 use crate::helm::{CHART, helm, output_of};
-use crate::stack::binary;
+use crate::stack::{binary_path, outside_the_checkout};
 use crate::submit::scratch;
 use crate::{Test, tests};
 
 const FIXTURE: &str = "interface.txt";
 /// Every value of the released chart, and so every configuration key, away from its default.
 const VALUES: &str = "values.yaml";
-const COMMANDS: [&str; 6] = ["run", "submit", "status", "doctor", "plan", "detach"];
+const COMMANDS: [&str; 9] =
+    ["run", "submit", "logs", "status", "usage", "doctor", "plan", "detach", "completion"];
 /// Queries select on the values of these labels.
 const ENUMERATED: [&str; 6] = ["role", "reason", "awaiting", "resource", "name", "stage"];
 
-type Program = fn() -> Command;
 type Facts = BTreeSet<String>;
 
 pub fn tests() -> Vec<Test> {
     tests![all_that_was_released_still_works]
 }
 
-pub fn tests_of_the_released_binary() -> Vec<Test> {
-    tests![the_fixture_is_true_of_the_released_version]
+pub fn tests_of_the_binaries() -> Vec<Test> {
+    tests![the_fixture_is_true_of("0.1.0"), the_fixture_is_true_of("0.2.0")]
 }
 
 async fn all_that_was_released_still_works(case: &Case) {
     case.stack.restart_rayquota(impatient(), &[]).await;
     let dashboard = set_the_scene(case).await;
-    assert_fixture_holds(case, binary, CHART).await;
+    for version in ["0.1.0", "0.2.0"] {
+        assert_fixture_holds(case, Released(version), &binary_path(), CHART).await;
+    }
     clear_the_scene(case, &dashboard).await;
 }
 
-async fn the_fixture_is_true_of_the_released_version(case: &Case) {
+async fn the_fixture_is_true_of(case: &Case, version: &str) {
+    let release = Released(version);
+    let (program, chart) = (release.binary(), release.chart());
     let config = scratch(case, "impatient.json", impatient());
-    let replicas = released::install(case, vec![format!("--config={config}")]).await;
+    let replicas = release.install(case, vec![format!("--config={config}")]).await;
     let dashboard = set_the_scene(case).await;
     if released::is_recording() {
-        let mut facts = flags_in_help().await;
-        facts.extend(settings(case, released::binary, released::CHART).await);
-        facts.extend(outputs(case, released::binary).await);
+        let mut facts = flags_in_help(&program).await;
+        facts.extend(settings(case, release, &program, &chart).await);
+        facts.extend(outputs(case, &program).await);
         let lines: String = facts.into_iter().map(|fact| fact + "\n").collect();
-        fs::write(released::file(FIXTURE), lines).unwrap();
+        fs::write(release.file(FIXTURE), lines).unwrap();
     }
-    assert_fixture_holds(case, released::binary, released::CHART).await;
+    assert_fixture_holds(case, release, &program, &chart).await;
     clear_the_scene(case, &dashboard).await;
     replicas.terminate(0).await;
 }
 
-async fn assert_fixture_holds(case: &Case, program: Program, chart: &str) {
-    let fixture = fs::read_to_string(released::file(FIXTURE)).unwrap();
-    let mut lasting = settings(case, program, chart).await;
+async fn assert_fixture_holds(case: &Case, release: Released<'_>, program: &Path, chart: &str) {
+    let fixture = fs::read_to_string(release.file(FIXTURE)).unwrap();
+    let mut lasting = settings(case, release, program, chart).await;
     for usage in fixture.lines().filter_map(|fact| fact.strip_prefix("flag ")) {
         accepts(program, usage).await.unwrap_or_else(|error| panic!("{usage}: {error}"));
         lasting.insert(format!("flag {usage}"));
@@ -86,9 +90,6 @@ fn impatient() -> Value {
 
 /// Objects that run, wait, drain and are stuck, since some keys and series show only then.
 async fn set_the_scene(case: &Case) -> Dashboard {
-    case.excuse(|pod| {
-        name(pod).starts_with("stuck") && pod["metadata"]["deletionTimestamp"].is_string()
-    });
     prepare_queue(case).await;
     // Room for the waiting job alone, since one that can never fit has no holders to wait for.
     case.set_flavors(&[(&case.name, "32")]).await;
@@ -100,6 +101,7 @@ async fn set_the_scene(case: &Case) -> Dashboard {
     case.create(waiting_job()).await;
     case.reaches(3200, 3000).await;
     case.hold("termination").await;
+    case.excuse("stuck", is_terminating).await;
     case.delete("RayCluster", "stuck", "Background").await;
     begin_drain(case, "deferred").await;
     case.reaches(2200, 3000).await;
@@ -116,23 +118,24 @@ async fn clear_the_scene(case: &Case, dashboard: &Dashboard) {
 }
 
 /// The parser checks each flag and its value before it gets to `--help`.
-async fn accepts(program: Program, usage: &str) -> Result<String, String> {
-    let mut command = program();
+async fn accepts(program: &Path, usage: &str) -> Result<String, String> {
+    let mut command = outside_the_checkout(program);
     command.args(usage.split(' ')).arg("--help");
     output_of(command).await
 }
 
 /// Each flag of the released version, with each value that its help names, or else one that it takes.
-async fn flags_in_help() -> Facts {
+async fn flags_in_help(program: &Path) -> Facts {
     let mut facts = Facts::new();
     for command in COMMANDS {
-        let help = accepts(released::binary, &format!("{command} -h")).await.unwrap();
+        // An early release lacks some of the commands.
+        let help = accepts(program, &format!("{command} -h")).await.unwrap_or_default();
         let entries = help.replace("\n          ", " ");
         let is_flag = |line: &&str| line.starts_with('-') && !line.starts_with("-h,");
         for entry in entries.lines().map(str::trim).filter(is_flag) {
             let words = entry.split([' ', ',', '[']).filter(|word| !word.is_empty());
             for flag in words.take_while(|word| word.starts_with('-')) {
-                let usages = usages(&format!("{command} {flag}"), entry).await;
+                let usages = usages(program, &format!("{command} {flag}"), entry).await;
                 assert!(!usages.is_empty(), "no value suits {command} {flag}");
                 facts.extend(usages.iter().map(|usage| format!("flag {usage}")));
             }
@@ -141,7 +144,7 @@ async fn flags_in_help() -> Facts {
     facts
 }
 
-async fn usages(flag: &str, help: &str) -> Vec<String> {
+async fn usages(program: &Path, flag: &str, help: &str) -> Vec<String> {
     if let Some((_, listed)) = help.split_once("[possible values: ") {
         let values = listed.trim_end_matches(']').split(", ");
         return values.map(|value| format!("{flag}={value}")).collect();
@@ -153,9 +156,11 @@ async fn usages(flag: &str, help: &str) -> Vec<String> {
     if flag.ends_with("-memory") {
         return vec![format!("{flag}=1Gi")];
     }
-    for value in ["debug", "1", "1s", ":1", "KubeRayAccountForRedisCleanup=false"] {
+    for value in
+        ["debug", "1", "1s", ":1", "KubeRayAccountForRedisCleanup=false", "http://localhost"]
+    {
         let usage = format!("{flag}={value}");
-        if accepts(released::binary, &usage).await.is_ok() {
+        if accepts(program, &usage).await.is_ok() {
             return vec![usage];
         }
     }
@@ -163,8 +168,8 @@ async fn usages(flag: &str, help: &str) -> Vec<String> {
 }
 
 /// Standard output, whatever the exit code, since `doctor` finds faults in a test's cluster.
-async fn printed(case: &Case, program: Program, arguments: &str) -> Value {
-    let mut command = tokio::process::Command::from(program());
+async fn printed(case: &Case, program: &Path, arguments: &str) -> Value {
+    let mut command = tokio::process::Command::from(outside_the_checkout(program));
     let arguments = arguments.replace(" -- ", &format!(" -n {} -- ", case.name));
     command.env("KUBECONFIG", &case.api().kubeconfig).args(arguments.split(' '));
     if !arguments.contains(" -- ") {
@@ -179,9 +184,8 @@ async fn printed(case: &Case, program: Program, arguments: &str) -> Value {
 }
 
 /// Where the chart puts the released values, and what their configuration makes a job reserve.
-async fn settings(case: &Case, program: Program, chart: &str) -> Facts {
-    let values = released::file(VALUES);
-    let rendered = helm(case, &["template", chart, "--values", values.to_str().unwrap()]).await;
+async fn settings(case: &Case, release: Released<'_>, program: &Path, chart: &str) -> Facts {
+    let rendered = helm(case, &["template", chart, "--values", &release.file(VALUES)]).await;
     let rendered = parse_manifests(&rendered.unwrap());
     let find = |kind: &str| rendered.iter().find(|object| object["kind"] == kind).unwrap();
     let (deployment, file) =
@@ -193,6 +197,12 @@ async fn settings(case: &Case, program: Program, chart: &str) -> Facts {
     });
     let mut facts: Facts =
         leaves("", &placed).iter().map(|(path, value)| format!("value {path} {value}")).collect();
+    let defaults = parse_manifests(&helm(case, &["template", chart]).await.unwrap());
+    let (by_default, with_values) = (fields(&defaults), fields(&rendered));
+    facts.extend(with_values.difference(&by_default).map(|field| format!("rendered {field}")));
+    let objects = |all: &[Value]| Facts::from_iter(all.iter().map(kind_and_name));
+    let left_out = &objects(&defaults) - &objects(&rendered);
+    facts.extend(left_out.iter().map(|object| format!("not rendered {object}")));
 
     let (config, job) =
         (scratch(case, "config.yaml", file), scratch(case, "job.json", planned_job()));
@@ -206,11 +216,28 @@ async fn settings(case: &Case, program: Program, chart: &str) -> Facts {
     facts
 }
 
+fn kind_and_name(object: &Value) -> String {
+    format!("{}/{}", text(&object["kind"]), name(object))
+}
+
+/// Every field of these objects, but for checksums and for texts that any release may reword.
+fn fields(objects: &[Value]) -> Facts {
+    let mut facts = Facts::new();
+    for object in objects {
+        for (path, value) in leaves("", object) {
+            if ![".data.", "checksum", ".spec.groups"].iter().any(|part| path.contains(part)) {
+                facts.insert(format!("{} {path} {value}", kind_and_name(object)));
+            }
+        }
+    }
+    facts
+}
+
 fn planned_job() -> Value {
     labelled("team", "a", ray("RayJob", fault_tolerant()))
 }
 
-async fn outputs(case: &Case, program: Program) -> Facts {
+async fn outputs(case: &Case, program: &Path) -> Facts {
     let local_queue = kueue("LocalQueue", "queue", json!({"clusterQueue": "team"}));
     let inputs = [
         planned_job(),

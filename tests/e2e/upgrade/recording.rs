@@ -1,4 +1,5 @@
-//! The objects that the released version stored, as a fixture that needs no released binary.
+//! The objects that a released version stored, as a fixture that needs no released binary.
+//! It has one object on each line.
 
 use std::fs;
 
@@ -6,48 +7,52 @@ use serde_json::{Value, json};
 use support::api::{Api, collection, path_of};
 use support::stand_in::{is_terminating, items, merged, name, service, text};
 
-use super::ends::{Lasting, assert_each_goes_on};
 use super::policy::Policy;
-use super::released;
-use super::states::{Dashboard, USED, prepare_queue};
 use crate::case::Case;
 use crate::history::uid;
 use crate::operations::remove_webhooks;
-use crate::{Test, tests};
 
-/// One object on each line.
-const FIXTURE: &str = "objects.jsonl";
 /// Stands for the name of the namespace, which its ClusterQueue and flavor have too.
 pub const NAMESPACE: &str = "NAMESPACE";
+/// Stands for the UID of the namespace, which is a second owner of Workloads.
+const HOME_UID: &str = "HOME-UID";
 /// Owners come before what they own, and quota before pods.
 const KINDS: [&str; 5] = ["RayService", "RayJob", "RayCluster", "Workload", "Pod"];
 
-pub fn tests() -> Vec<Test> {
-    tests![what_the_released_version_stored_goes_on]
+/// A namespace with a fixture's objects, which no controller may touch yet.
+pub struct Restoring<'a> {
+    case: &'a Case,
+    policy: Policy<'a>,
 }
 
-async fn what_the_released_version_stored_goes_on(case: &Case) {
-    case.stack.kill_rayquota();
-    remove_webhooks(case).await;
-    prepare_queue(case).await;
-    let everything = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]);
-    let loader = case.account("loader", everything).await;
-    // KubeRay, Kueue and the garbage collector would act on a half-loaded namespace.
-    let only_accounts = "request.userInfo.username.startsWith('system:serviceaccount:')";
-    let probe = json!({"metadata": {"name": "probe"}});
-    let policy =
-        Policy::impose(case, only_accounts, ("POST", collection("ConfigMap", &case.name), probe))
-            .await;
-    let dashboard = Dashboard::start().await;
-    load(case, &loader, dashboard.server.port).await;
-    let before = Lasting::read(case).await;
+impl<'a> Restoring<'a> {
+    /// `dashboard_port` takes the place of the port that the fixture's dashboard had.
+    pub async fn load(case: &'a Case, file: &str, dashboard_port: Option<u16>) -> Self {
+        case.stack.kill_rayquota();
+        remove_webhooks(case).await;
+        let everything = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]);
+        let loader = case.account("loader", everything).await;
+        // KubeRay, Kueue and the garbage collector would act on a half-loaded namespace.
+        let only_accounts = "request.userInfo.username.startsWith('system:serviceaccount:')";
+        let probe =
+            ("POST", collection("ConfigMap", &case.name), json!({"metadata": {"name": "probe"}}));
+        let policy = Policy::impose(case, only_accounts, probe).await;
+        create_all(case, &loader, &fs::read_to_string(file).unwrap(), dashboard_port).await;
+        Self { case, policy }
+    }
 
-    case.stack.restore().await;
-    policy.lift().await;
-    assert_each_goes_on(case, &dashboard, &before, USED).await;
+    /// Starts today's version, and lets every controller act.
+    pub async fn finish(self) {
+        self.case.stack.restore_rayquota().await;
+        self.policy.lift().await;
+    }
 }
 
-pub async fn record(case: &Case) {
+async fn namespace_uid(case: &Case) -> String {
+    uid(&case.api().get(&case.namespace_path()).await.unwrap()).to_owned()
+}
+
+pub async fn record(case: &Case, file: &str) {
     assert!(
         case.stack.upstream.is_some(),
         "record on real Kueue and KubeRay: set RAYQUOTA_UPSTREAM"
@@ -61,7 +66,7 @@ pub async fn record(case: &Case) {
             lines.push('\n');
         }
     }
-    fs::write(released::file(FIXTURE), lines).unwrap();
+    fs::write(file, lines.replace(&namespace_uid(case).await, HOME_UID)).unwrap();
 }
 
 fn only(object: &Value, fields: &[&str]) -> Value {
@@ -88,13 +93,15 @@ fn trimmed(object: &Value) -> Value {
 }
 
 /// Makes each object anew. What named its old UID, in any field, names its new one.
-async fn load(case: &Case, api: &Api, dashboard_port: u16) {
-    let fixture = fs::read_to_string(released::file(FIXTURE)).unwrap();
-    let port = |port: &dyn std::fmt::Display| format!("\"containerPort\":{port},");
+async fn create_all(case: &Case, api: &Api, fixture: &str, dashboard_port: Option<u16>) {
     let mut renamed = vec![
         (NAMESPACE.to_owned(), case.name.clone()),
-        (port(&recorded_dashboard_port(&fixture)), port(&dashboard_port)),
+        (HOME_UID.to_owned(), namespace_uid(case).await),
     ];
+    if let Some(new) = dashboard_port {
+        let port = |port: &dyn std::fmt::Display| format!("\"containerPort\":{port},");
+        renamed.push((port(&recorded_dashboard_port(fixture)), port(&new)));
+    }
     for line in fixture.lines() {
         let recorded = rewritten(line, &renamed);
         let unborn = json!({"metadata": {"uid": null, "deletionTimestamp": null}, "status": null});
@@ -123,10 +130,8 @@ fn rewritten(line: &str, renamed: &[(String, String)]) -> Value {
 }
 
 fn recorded_dashboard_port(fixture: &str) -> Value {
-    let mut objects = fixture.lines().map(|line| rewritten(line, &[]));
-    let mut cluster = objects.find(|object| name(object) == "draining").unwrap();
-    let head = &mut cluster["spec"]["headGroupSpec"]["template"]["spec"]["containers"][0];
-    head["ports"][0]["containerPort"].take()
+    let port = "/spec/headGroupSpec/template/spec/containers/0/ports/0/containerPort";
+    fixture.lines().find_map(|line| rewritten(line, &[]).pointer(port).cloned()).unwrap()
 }
 
 /// The stand-in hashes a service's spec in its own way, and would replace the pending cluster.

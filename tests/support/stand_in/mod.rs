@@ -59,6 +59,9 @@ impl Scene<'_> {
 }
 
 pub fn kuberay(scene: &Scene, object: &Value) -> Vec<Op> {
+    if object["spec"]["managedBy"] == "kueue.x-k8s.io/multikueue" {
+        return Vec::new();
+    }
     match text(&object["kind"]) {
         "RayCluster" => cluster::reconcile(scene, object),
         "RayJob" => job::reconcile(scene, object),

@@ -1,16 +1,14 @@
 //! From today's version back to the released one. The two must not serve together on this way.
 
-use serde_json::json;
-use support::api::collection;
 use support::shapes::*;
 
-use super::ends::add_workers;
-use super::released;
+use super::RELEASE;
 use super::states::{prepare_queue, waiting_job};
 use crate::case::Case;
 use crate::growth::elastic;
 use crate::helm::{CHART, Release};
 use crate::replicas::Replicas;
+use crate::stack::outside_the_checkout;
 use crate::{Test, tests};
 
 pub fn tests() -> Vec<Test> {
@@ -30,12 +28,12 @@ async fn the_released_manifests_restart_nothing(case: &Case) {
         case.create(named(name, object)).await;
     }
     case.reaches(10_700, 10_500).await;
-    add_workers(case, "with-a-burst", 1).await;
+    case.add_workers("with-a-burst", 1).await;
     case.reaches(11_700, 11_500).await;
 
     let mut replicas = Replicas::prepare(&case.stack, &case.stack.kubeconfig).await;
-    case.api().install(&released::manifests(case, replicas.service.port)).await;
-    replicas.program = released::binary;
+    case.api().install(&RELEASE.manifests(case, replicas.service.port)).await;
+    replicas.program = RELEASE.binary();
     replicas.revive(0).await;
     case.stack.await_webhook().await;
     case.set_flavors(&[(&case.name, "100")]).await;
@@ -53,19 +51,16 @@ async fn the_released_manifests_restart_nothing(case: &Case) {
     }
     case.reaches(45_200, 45_000).await;
     for cluster in ["gated", "with-a-burst"] {
-        add_workers(case, cluster, 1).await;
+        case.add_workers(cluster, 1).await;
     }
     case.reaches(47_200, 47_000).await;
 
-    for kind in ["RayService", "RayJob", "RayCluster"] {
-        case.api().call("DELETE", &collection(kind, &case.name), &json!({})).await.unwrap();
-    }
-    case.is_empty().await;
+    case.delete_all().await;
     replicas.terminate(0).await;
 }
 
 async fn helm_rolls_back(case: &Case) {
-    let release = Release::install(case, released::CHART, &[]).await;
+    let release = Release::install(case, &RELEASE.chart(), &[]).await;
     release.helm(&["upgrade", "rayquota", CHART, "--reset-then-reuse-values"]).await.unwrap();
     release.start().await;
     case.stack.await_webhook().await;
@@ -79,7 +74,7 @@ async fn helm_rolls_back(case: &Case) {
     let replicas = release.get("Deployment", "rayquota").await["spec"]["replicas"].take();
     assert_eq!(replicas, 2);
     let account = case.stack.plane.kubeconfig_for(&release.namespace, "rayquota").await;
-    release.start_as(released::binary(), &account).await;
+    release.start_as(outside_the_checkout(&RELEASE.binary()), &account).await;
     case.stack.await_webhook().await;
     case.create(named("newcomer", ray("RayCluster", plain()))).await;
     case.runs(4000).await;

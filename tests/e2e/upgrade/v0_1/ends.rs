@@ -1,56 +1,12 @@
 //! What today's version must make of the states: it keeps each, and takes it to its end.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use serde_json::{Value, json};
-use support::api::{collection, until};
-use support::audit::holds_quota;
+use support::api::until;
 use support::stand_in::{is_terminating, label, name, text};
 
 use super::states::{CLEANUP, Dashboard, users_policy};
 use crate::case::{Case, expect};
-
-/// What no upgrade may change.
-pub struct Lasting {
-    /// By kind and name.
-    objects: BTreeMap<String, Value>,
-    deleted_pods: BTreeSet<String>,
-}
-
-impl Lasting {
-    /// The Workloads in it are those that wait, whose age is their place in the queue.
-    pub async fn read(case: &Case) -> Self {
-        let mut all = BTreeMap::new();
-        for kind in ["RayService", "RayJob", "RayCluster", "Workload"] {
-            for object in case.list(kind).await.iter().filter(|object| !holds_quota(object)) {
-                let (meta, spec) = (&object["metadata"], &object["spec"]);
-                let lasting = json!({
-                    "uid": meta["uid"],
-                    "suspend": spec["suspend"],
-                    "placement": spec["headGroupSpec"]["template"]["spec"]["nodeSelector"],
-                    "parked": meta["annotations"]["rayquota.dev/parked-policy"],
-                    "deleted": [meta["deletionTimestamp"], meta["annotations"]["rayquota.dev/deletion-requested"]],
-                });
-                all.insert(format!("{kind}/{}", name(object)), lasting);
-            }
-        }
-        Self { objects: all, deleted_pods: case.deleted_pods().await }
-    }
-
-    pub async fn assert_kept(&self, case: &Case) {
-        let now = Self::read(case).await;
-        for (object, before) in &self.objects {
-            assert_eq!(now.objects.get(object), Some(before), "{object}");
-        }
-        assert_eq!(now.deleted_pods, self.deleted_pods);
-    }
-}
-
-pub async fn add_workers(case: &Case, cluster: &str, more: i64) {
-    let groups = case.get("RayCluster", cluster).await["spec"]["workerGroupSpecs"].take();
-    let replicas = groups[0]["replicas"].as_i64().unwrap() + more;
-    case.set_replicas(cluster, replicas.try_into().unwrap()).await;
-}
+use crate::upgrade::lasting::Lasting;
 
 /// `used` is the millicores of the pods that run now.
 pub async fn assert_each_goes_on(case: &Case, dashboard: &Dashboard, before: &Lasting, used: i64) {
@@ -85,17 +41,14 @@ pub async fn assert_each_goes_on(case: &Case, dashboard: &Dashboard, before: &La
     assert_the_service_has_moved(case, before).await;
     the_job_ends_by_its_own_policy(case, used).await;
 
-    for kind in ["RayService", "RayJob", "RayCluster"] {
-        case.api().call("DELETE", &collection(kind, &case.name), &json!({})).await.unwrap();
-    }
-    case.is_empty().await;
+    case.delete_all().await;
 }
 
 /// Each ends a worker below where it began, so the released version's own Workloads shrink too.
 async fn clusters_grow_and_shrink(case: &Case, before: &Lasting, used: i64) {
     const CLUSTERS: [&str; 3] = ["running", "grown", "charged-twice"];
     for cluster in CLUSTERS {
-        add_workers(case, cluster, 1).await;
+        case.add_workers(cluster, 1).await;
     }
     case.reaches(used + 3000 + CLEANUP, used + 3000).await;
     case.has_gated(0).await;
@@ -105,7 +58,7 @@ async fn clusters_grow_and_shrink(case: &Case, before: &Lasting, used: i64) {
     before.assert_kept(case).await;
 
     for cluster in CLUSTERS {
-        add_workers(case, cluster, -2).await;
+        case.add_workers(cluster, -2).await;
     }
     case.reaches(used - 3000 + CLEANUP, used - 3000).await;
     let deleted = &case.deleted_pods().await - &before.deleted_pods;

@@ -9,10 +9,10 @@ use support::serving::{Server, reply};
 use support::shapes::*;
 use support::stand_in::{has_condition, is_owned_by, items, merged, name, text};
 
-use super::policy::Policy;
 use crate::case::{Case, expect};
 use crate::drain::waiting_for_jobs;
 use crate::growth::elastic;
+use crate::upgrade::policy::Policy;
 
 /// The millicores that the pods of all the states use.
 pub const USED: i64 = 13_000;

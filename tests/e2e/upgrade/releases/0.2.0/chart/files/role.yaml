@@ -1,0 +1,29 @@
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: rayquota
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [rayquota-webhook-certificates]
+    verbs: [get, patch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [rayquota]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: rayquota
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: rayquota
+subjects:
+  - kind: ServiceAccount
+    name: rayquota
+    namespace: rayquota-system

@@ -1,0 +1,29 @@
+{{- include "rayquota.fillDefaults" . -}}
+{{- if .Values.readTokens.enabled }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: rayquota-read-tokens
+  labels: {{- include "rayquota.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+{{- range .Values.readTokens.namespaces | default (list "") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ empty . | ternary "ClusterRoleBinding" "RoleBinding" }}
+metadata:
+  name: rayquota-read-tokens
+  {{- with . }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels: {{- include "rayquota.labels" $ | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: rayquota-read-tokens
+subjects:
+  - {{ include "rayquota.subject" $ | indent 4 | trim }}
+{{- end }}
+{{- end }}

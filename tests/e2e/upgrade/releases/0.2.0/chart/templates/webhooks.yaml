@@ -1,0 +1,110 @@
+{{- include "rayquota.fillDefaults" . -}}
+{{- $account := printf "system:serviceaccount:%s:rayquota" .Release.Namespace }}
+{{- $outsideSystem := dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" (list "kube-system" .Release.Namespace) }}
+{{- $namespaces := include "rayquota.narrowed" (list . (dict "matchExpressions" (list $outsideSystem))) }}
+{{- /* config/webhook/webhooks.yaml gives the reason for each setting. */}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: rayquota
+  labels: {{- include "rayquota.labels" . | nindent 4 }}
+  {{- if .Values.certManager.enabled }}
+  annotations:
+    cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/rayquota-webhook
+  {{- end }}
+webhooks:
+  - name: ray.rayquota.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    reinvocationPolicy: Never
+    clientConfig:
+      service:
+        name: rayquota-webhook
+        namespace: {{ .Release.Namespace }}
+        path: /mutate
+    namespaceSelector: {{- $namespaces | nindent 6 }}
+    rules:
+      - apiGroups: [ray.io]
+        apiVersions: [v1]
+        resources: [rayclusters, rayjobs, rayservices]
+        operations: [CREATE, UPDATE]
+    matchConditions:
+      - name: not-terminating
+        expression: oldObject == null || !has(oldObject.metadata.deletionTimestamp)
+      - name: not-ours
+        expression: >-
+          request.userInfo.username != '{{ $account }}'
+          || oldObject == null
+          || (has(oldObject.metadata.managedFields)
+          && oldObject.metadata.managedFields.exists(entry, entry.operation == 'Apply'))
+  - name: submitter.rayquota.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Fail
+    clientConfig:
+      service:
+        name: rayquota-webhook
+        namespace: {{ .Release.Namespace }}
+        path: /mutate
+    namespaceSelector: {{- $namespaces | nindent 6 }}
+    objectSelector:
+      matchLabels:
+        ray.io/originated-from-crd: RayJob
+      matchExpressions:
+        - key: ray.io/node-type
+          operator: DoesNotExist
+    rules:
+      - apiGroups: [batch]
+        apiVersions: [v1]
+        resources: [jobs]
+        operations: [CREATE]
+  - name: redis-cleanup.rayquota.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    clientConfig:
+      service:
+        name: rayquota-webhook
+        namespace: {{ .Release.Namespace }}
+        path: /mutate
+    {{- if .Values.webhook.namespaceSelector }}
+    namespaceSelector: {{- $namespaces | nindent 6 }}
+    {{- end }}
+    objectSelector:
+      matchLabels:
+        ray.io/node-type: redis-cleanup
+    rules:
+      - apiGroups: [batch]
+        apiVersions: [v1]
+        resources: [jobs]
+        operations: [CREATE]
+  {{- range $hook := list "deletion-request" "drain" }}
+  - name: {{ $hook }}.rayquota.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: {{ eq $hook "drain" | ternary "Fail" "Ignore" }}
+    clientConfig:
+      service:
+        name: rayquota-webhook
+        namespace: {{ $.Release.Namespace }}
+        {{- if eq $hook "drain" }}
+        path: /mutate
+        {{- end }}
+    namespaceSelector: {{- $namespaces | nindent 6 }}
+    rules:
+      - apiGroups: [ray.io]
+        apiVersions: [v1]
+        resources: [rayclusters]
+        operations: [DELETE]
+    matchConditions:
+      - name: waits-for-jobs
+        expression: >-
+          has(oldObject.metadata.finalizers)
+          && 'ray.io/wait-for-job-completion' in oldObject.metadata.finalizers
+      - name: not-ours-or-the-namespace-controllers
+        expression: >-
+          !(request.userInfo.username in ['{{ $account }}',
+          'system:serviceaccount:kube-system:namespace-controller', 'system:kube-controller-manager'])
+  {{- end }}

@@ -8,8 +8,8 @@ need kubectl
 checkout=$PWD
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-# Unoptimized, and into one folder, so that the dependencies are built once.
-install=(cargo install --quiet --locked --debug --target-dir "$checkout/target/install")
+# Unoptimized, and beside the tests' build, so that most dependencies are built only once.
+install=(cargo install --quiet --locked --debug --target-dir "${CARGO_TARGET_DIR:-$checkout/target}")
 
 cargo package --quiet --locked --no-verify --allow-dirty --target-dir "$scratch"
 tar -xf "$scratch"/package/rayquota-*.crate -C "$scratch"

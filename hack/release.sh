@@ -54,9 +54,9 @@ grep -qF "image: rayquota:$version" manifests/install.yaml ||
   fail "config/manager/deployment.yaml must name the image rayquota:$version; change it, and run hack/render.sh"
 
 if ((${#platforms[@]} == 0)); then
-  cargo build --release --locked
+  cargo build --profile release-lto --locked
   platforms=("linux/$(host_architecture)")
-  binaries[${platforms[0]}]=${CARGO_TARGET_DIR:-target}/release/rayquota
+  binaries[${platforms[0]}]=${CARGO_TARGET_DIR:-target}/release-lto/rayquota
 fi
 [[ " ${platforms[*]}" == *" linux/"* ]] || fail "the image needs a binary for linux"
 

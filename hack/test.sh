@@ -1,11 +1,25 @@
 #!/usr/bin/env bash
-# Runs every test. Arguments go to the end-to-end suite, to choose among its tests.
+# hack/test.sh        runs the unit tests, a short simulation, and the quick end-to-end tests.
+# hack/test.sh --all  runs every test that needs no real Kueue, KubeRay or Ray.
+# hack/test.sh NAME   runs the end-to-end tests that match, quick or slow. All match `::`.
 # docs/development.md describes RAYQUOTA_CRDS and RAYQUOTA_UPSTREAM.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source hack/lib/tools.sh
 need etcd kube-apiserver kube-controller-manager kubectl helm prometheus promtool
 
-[[ $# -gt 0 ]] || cargo test --locked --workspace
-cargo test --locked --test e2e -- "$@"
-[[ $# -gt 0 ]] || hack/test-image.sh
+case "$*" in
+  "")
+    cargo test --locked
+    RAYQUOTA_QUICK=1 cargo test --locked --test e2e
+    ;;
+  --all)
+    cargo test --locked -- --skip simulation::every --skip fuzz::
+    # For runs this long, optimizing the library takes less time than it saves.
+    HISTORIES=${HISTORIES:-2000} ROUNDS=${ROUNDS:-10000} cargo test --locked --lib \
+      --config profile.dev.package.rayquota.opt-level=1 -- simulation::every fuzz::
+    cargo test --locked --test e2e
+    hack/test-image.sh
+    ;;
+  *) cargo test --locked --test e2e -- "$@" ;;
+esac

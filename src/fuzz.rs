@@ -37,7 +37,7 @@ const FRAGMENTS: &[&str] = &[
 /// A target returns whether its input got as far as its check. One in fifty must.
 fn rounds<S: Strategy>(inputs: S, target: impl Fn(S::Value) -> bool) {
     let number = |name: &str| std::env::var(name).ok().map(|text| text.parse::<u32>().unwrap());
-    let (all, checked) = (number("ROUNDS").unwrap_or(10_000), Cell::new(0));
+    let (all, checked) = (number("ROUNDS").unwrap_or(1000), Cell::new(0));
     let mut runner = TestRunner::new(test_runner::Config {
         cases: all,
         max_shrink_iters: 10_000,

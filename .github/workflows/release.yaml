@@ -34,16 +34,16 @@ jobs:
         run: |
           sudo apt-get update && sudo apt-get install --yes musl-tools
           echo "CC_${CARGO_BUILD_TARGET//-/_}=musl-gcc" >>"$GITHUB_ENV"
-      - run: cargo build --release --locked
+      - run: cargo build --profile release-lto --locked
       - name: Run this very binary as an image
         if: runner.os == 'Linux'
         run: |
           sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-          RAYQUOTA_BINARY=$PWD/target/$CARGO_BUILD_TARGET/release/rayquota env -u CARGO_BUILD_TARGET hack/test-image.sh
+          RAYQUOTA_BINARY=$PWD/target/$CARGO_BUILD_TARGET/release-lto/rayquota env -u CARGO_BUILD_TARGET hack/test-image.sh
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.platform }}
-          path: target/${{ matrix.target }}/release/rayquota
+          path: target/${{ matrix.target }}/release-lto/rayquota
           if-no-files-found: error
 
   publish:

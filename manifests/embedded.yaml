@@ -7,13 +7,6 @@ rules:
 - apiGroups:
   - kueue.x-k8s.io
   resources:
-  - clusterqueues
-  verbs:
-  - list
-  - watch
-- apiGroups:
-  - kueue.x-k8s.io
-  resources:
   - clusterqueues/status
   verbs:
   - patch

@@ -88,6 +88,7 @@ rules:
   - kueue.x-k8s.io
   resources:
   - localqueues
+  - clusterqueues
   - workloadpriorityclasses
   verbs:
   - get
@@ -96,17 +97,12 @@ rules:
 - apiGroups:
   - kueue.x-k8s.io
   resources:
+  - cohorts
   - resourceflavors
   - admissionchecks
   verbs:
   - list
   - watch
-- apiGroups:
-  - kueue.x-k8s.io
-  resources:
-  - clusterqueues
-  verbs:
-  - get
 - apiGroups:
   - scheduling.k8s.io
   resources:

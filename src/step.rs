@@ -24,6 +24,8 @@ pub enum Action {
     DeleteWorkload,
     EndDrain,
     Finish,
+    ForgetWorkers,
+    GiveWay,
     GuardCleanup,
     Hold,
     LabelPods,
@@ -82,6 +84,7 @@ pub enum Reason {
     PodStuck,
     PolicyApplied,
     PriorityClassMissing,
+    QuotaKept,
     QuotaReleased,
     QuotaReturned,
     Requeued,
@@ -145,6 +148,19 @@ impl Step {
         let mut step = Self::new(action, writes.next()?);
         step.writes.extend(writes);
         Some(step)
+    }
+
+    /// Joins the steps of each action into a batch, in the place of the first. They must be
+    /// independent of each other, and alike but for their writes.
+    pub fn merged(steps: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut batches: Vec<Self> = Vec::new();
+        for step in steps.into_iter().take(BATCH) {
+            match batches.iter_mut().find(|batch| batch.action == step.action) {
+                Some(batch) => batch.writes.extend(step.writes),
+                None => batches.push(step),
+            }
+        }
+        batches
     }
 
     pub fn edit_ray(action: Action, ray: &Ray, change: impl FnOnce(&mut Ray)) -> Self {

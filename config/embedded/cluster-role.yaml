@@ -5,9 +5,6 @@ metadata:
   name: rayquota-embedded
 rules:
   - apiGroups: [kueue.x-k8s.io]
-    resources: [clusterqueues]
-    verbs: [list, watch]
-  - apiGroups: [kueue.x-k8s.io]
     resources: [clusterqueues/status]
     verbs: [patch]
 ---

@@ -8,6 +8,7 @@ mod dispatch;
 mod job;
 mod manifest;
 mod refusal;
+mod replicas;
 pub mod rollout;
 mod running;
 #[cfg(test)]
@@ -20,9 +21,10 @@ pub use dispatch::Dispatch;
 pub use job::review_job;
 pub use manifest::Manifest;
 pub use refusal::Refusal;
+pub use replicas::needs_pods;
 pub use wrapper::{Wrapper, asks_for_more};
 
-use crate::api::{Kind, Ray, Role, Started, StringMap, Workload, keys};
+use crate::api::{Kind, Pod, Ray, Role, Started, StringMap, Workload, keys};
 use crate::claim::suspend::{self, Policy};
 use crate::claim::{Context, DEFAULT_PRIORITY_CLASS, DEFAULT_QUEUE, initializing_timeout};
 use crate::podsets::{Fault, admission_gates, faults, pod_sets};
@@ -40,6 +42,8 @@ pub struct Request<'a> {
     pub selected: Option<&'a Ray>,
     /// The object's Workloads as they are now, if [`needs_workloads`] says so.
     pub workloads: Vec<&'a Workload>,
+    /// The object's pods, if [`needs_pods`] says so.
+    pub pods: Vec<&'a Pod>,
     /// Filled in if [`asks_for_more`] says so.
     pub wrapper: Wrapper,
     pub dispatch: Dispatch,
@@ -59,6 +63,7 @@ impl<'a> Request<'a> {
             parent,
             selected: None,
             workloads: Vec::new(),
+            pods: Vec::new(),
             wrapper: Wrapper::default(),
             dispatch: Dispatch::default(),
         }
@@ -115,6 +120,7 @@ pub fn review(request: &Request, context: &Context) -> Result<Accepted, Refusal>
         review.settle_managed_by()?;
         review.refuse_new_faults(managed_before)?;
         review.refuse_bad_bursts(managed_before)?;
+        review.refuse_a_flood_of_pods(managed_before)?;
         review.drop_forged_labels();
         match managed_before {
             None => review.take_in(),
@@ -336,6 +342,7 @@ impl Review<'_> {
             suspend::turn_off(&mut self.object);
         } else {
             self.keep_running(old)?;
+            self.delete_waiting_pods_first(old);
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Why the webhook refuses a write. Each message gives the cause and the fix.
 
+use super::replicas::MOST_WAITING_PODS;
 use crate::api::{Resources, Target, keys};
 use crate::duration::NotADuration;
 use crate::podsets::{Fault, Growth};
@@ -32,6 +33,10 @@ pub enum Refusal {
         "the submitter of {0} cannot be resized or moved, since its Job may exist already; create a new RayJob"
     )]
     SubmitterChanged(Target),
+    #[error(
+        "{object} could have {pods} pods that wait for quota, and at most {MOST_WAITING_PODS} may, since KubeRay creates them all at once; lower its replicas"
+    )]
+    TooManyWaitingPods { object: Target, pods: u64 },
     #[error("{key} names the WorkloadPriorityClass {0:?}, which does not exist; create it, or name another", key = keys::BURST_CLASS)]
     UnknownBurstClass(String),
     #[error("the worker group {0} must stay in one topology domain, and the autoscaler's new workers could land in another; set its minReplicas and maxReplicas to one number, or use {key} alone", key = keys::PREFERRED_TOPOLOGY)]

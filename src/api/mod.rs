@@ -3,6 +3,7 @@
 //! These types are projections. Writing one back whole would lose a user's fields, so changes go
 //! out as the difference between two projections ([`Write::edit`]).
 
+mod condition;
 mod deletion;
 pub mod keys;
 mod meta;
@@ -11,6 +12,7 @@ pub mod names;
 mod object;
 mod placement;
 mod pod;
+mod pod_set;
 mod quantity;
 mod queue;
 mod ray;
@@ -22,14 +24,17 @@ mod topology;
 mod workload;
 mod write;
 
+pub use condition::{Condition, ConditionType};
 pub use deletion::{DeletionPolicy, DeletionRule};
 pub use meta::{Meta, short_hash};
 pub use object::{DecodeError, Kind, Object, decode, drop_nulls, items};
 pub use placement::{Placement, Started};
 pub use pod::{BatchJob, Pod, Role};
+pub use pod_set::PodSet;
 pub use quantity::Quantity;
 pub use queue::{
-    ClusterQueue, Cohort, Flavor, LocalQueue, ResourceGroup, ResourceQuota, Setting, StopPolicy,
+    ClusterQueue, ClusterQueueSpec, Cohort, Flavor, LocalQueue, ResourceGroup, ResourceQuota,
+    Setting, StopPolicy,
 };
 pub use ray::{ClusterSpec, JobSpec, JobState, Ray, Spec, SubmissionMode, WorkerGroup};
 pub use resources::{ByFlavor, Resources};
@@ -38,10 +43,7 @@ use small_map::SmallMap;
 pub use small_map::StringMap;
 pub use template::{Container, PodSpec, Requirements, SchedulingGate, Template};
 pub use topology::{SliceLayer, TopologyRequest};
-pub use workload::{
-    Admission, Assignment, CheckState, Condition, ConditionType, PodSet, Workload, WorkloadSpec,
-    WorkloadStatus,
-};
+pub use workload::{Admission, Assignment, CheckState, Workload, WorkloadSpec, WorkloadStatus};
 pub use write::{Read, Reply, Target, Verb, Write, difference};
 
 /// For fields that Kubernetes leaves out when they are empty.

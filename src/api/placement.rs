@@ -33,6 +33,9 @@ pub struct Started {
     /// It is a job's cluster whose `replicas` we have lowered until the job is submitted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub at_minimum: bool,
+    /// We have put names in `workersToDelete`, and take them out once those pods are gone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub named_workers: bool,
 }
 
 impl Started {

@@ -3,8 +3,7 @@ use serde::{Deserialize, Serialize};
 use strum::{EnumString, IntoStaticStr};
 
 use super::{
-    Condition, Meta, PodSet, PodSpec, Resources, SchedulingGate, StringMap, Template, Workload,
-    keys,
+    Condition, Meta, PodSet, PodSpec, Resources, SchedulingGate, StringMap, Template, keys,
 };
 
 const KEPT_LABELS: [&str; 8] = [
@@ -89,10 +88,6 @@ impl Pod {
         self.pod_set == set.name && self.role == set.role()
     }
 
-    pub fn is_member_of(&self, burst: &Workload) -> bool {
-        self.meta.label(keys::BURST_UID) == Some(&burst.meta.uid)
-    }
-
     /// The name of its replica, if that has several hosts.
     pub fn replica(&self) -> Option<&str> {
         self.meta.label(keys::RAY_REPLICA_NAME)
@@ -163,7 +158,9 @@ impl From<WholePod> for Pod {
         // Pods are by far the most numerous, and only a gated one is still to be placed.
         if spec.scheduling_gates.is_empty() {
             meta.labels = meta.labels.only(|key| KEPT_LABELS.contains(&key));
-            meta.annotations = StringMap::new();
+            // The Workload's name tells which burst pays for a pod that has lost our label.
+            let lacks_label = meta.label(keys::BURST_UID).is_none();
+            meta.annotations = meta.annotations.only(|key| lacks_label && key == keys::WORKLOAD);
         }
         Self {
             meta,

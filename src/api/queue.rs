@@ -23,6 +23,8 @@ pub enum Setting {
     /// A LimitRange's default requests for containers.
     DefaultRequests(Resources),
     LocalQueue(LocalQueue),
+    /// The spec alone, since the status changes with each admission.
+    ClusterQueue(ClusterQueueSpec),
     Cohort(Cohort),
     Flavor(Flavor),
     Priority {
@@ -171,6 +173,13 @@ impl ClusterQueue {
             })
         });
         amounts.collect()
+    }
+}
+
+impl ClusterQueueSpec {
+    pub fn flavor_names(&self) -> impl Iterator<Item = &str> {
+        let quotas = self.resource_groups.iter().flat_map(|group| &group.flavors);
+        quotas.map(|quota| quota.name.as_str())
     }
 }
 

@@ -223,7 +223,12 @@ impl WorkerGroup {
     pub fn scale_down(&mut self, by: usize, workers_to_delete: Vec<String>) {
         let left = self.pod_count().saturating_sub(by.try_into().unwrap_or(u32::MAX));
         self.lower_to(left.max(self.min_pod_count()));
-        self.scale_strategy = Some(ScaleStrategy { workers_to_delete: Some(workers_to_delete) });
+        self.set_workers_to_delete(workers_to_delete);
+    }
+
+    pub fn set_workers_to_delete(&mut self, names: Vec<String>) {
+        let workers_to_delete = if names.is_empty() { None } else { Some(names) };
+        self.scale_strategy = Some(ScaleStrategy { workers_to_delete });
     }
 
     /// Whether its new pods wait for us.

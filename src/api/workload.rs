@@ -1,12 +1,14 @@
 //! Kueue's Workload, v1beta2.
 
+use std::cmp::Reverse;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    ByFlavor, Kind, Meta, Placement, Resources, Role, StringMap, Target, Template, TopologyRequest,
-    keys,
+    ByFlavor, Condition, ConditionType, Kind, Meta, Placement, PodSet, Resources, Role, StringMap,
+    Target, keys,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -66,17 +68,6 @@ pub struct PriorityClassRef {
     pub name: String,
 }
 
-#[serde_with::skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct PodSet {
-    pub name: String,
-    pub count: u32,
-    pub min_count: Option<u32>,
-    pub template: Template,
-    pub topology_request: Option<TopologyRequest>,
-}
-
 /// Serializes as a merge patch: `admission` and `reclaimablePods` clear when they are empty.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -94,6 +85,15 @@ pub struct WorkloadStatus {
     pub nominated_cluster_names: Vec<String>,
     #[serde(skip_serializing, rename = "resourceRequests")]
     pub pod_requests: Vec<PodRequest>,
+    #[serde(skip_serializing)]
+    pub requeue_state: RequeueState,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct RequeueState {
+    /// How often its pods were not ready in time. Kueue's backoff and its limit go by this.
+    pub count: u32,
 }
 
 /// What Kueue would charge for one pod of a PodSet that waits.
@@ -121,6 +121,9 @@ pub struct Assignment {
     pub count: Option<u32>,
     #[serde(skip_serializing)]
     pub topology_assignment: Option<Value>,
+    /// Set if Kueue assigns the topology only once the admission checks have passed.
+    #[serde(skip_serializing)]
+    pub delayed_topology_request: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -143,102 +146,6 @@ pub struct PodSetUpdate {
     pub name: String,
     #[serde(flatten)]
     pub placement: Placement,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Condition {
-    #[serde(rename = "type")]
-    pub kind: String,
-    pub status: String,
-    pub reason: String,
-    pub message: String,
-    pub last_transition_time: Option<Timestamp>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub observed_generation: Option<i64>,
-}
-
-/// The names of the Workload conditions in use.
-pub struct ConditionType;
-
-impl ConditionType {
-    pub const QUOTA_RESERVED: &str = "QuotaReserved";
-    pub const ADMITTED: &str = "Admitted";
-    pub const EVICTED: &str = "Evicted";
-    pub const REQUEUED: &str = "Requeued";
-    pub const PODS_READY: &str = "PodsReady";
-    pub const FINISHED: &str = "Finished";
-}
-
-impl Condition {
-    /// Kueue's reason for finishing a Workload that a slice has taken over from.
-    pub const REPLACED: &str = "WorkloadSliceReplaced";
-
-    pub fn new(kind: &str, holds: bool, reason: &str, message: impl Into<String>) -> Self {
-        Self {
-            kind: kind.to_owned(),
-            status: if holds { "True" } else { "False" }.to_owned(),
-            reason: reason.to_owned(),
-            message: message.into(),
-            ..Self::default()
-        }
-    }
-
-    pub fn replaced() -> Self {
-        Self::new(ConditionType::FINISHED, true, Self::REPLACED, "Replaced by a new slice")
-    }
-
-    pub fn is_true(&self) -> bool {
-        self.status == "True"
-    }
-
-    pub fn holds(conditions: &[Self], kind: &str) -> bool {
-        conditions.iter().any(|condition| condition.kind == kind && condition.is_true())
-    }
-
-    /// Puts it among `conditions`; the transition time moves only when the status does.
-    pub fn set_in(mut self, conditions: &mut Vec<Self>, now: Timestamp) {
-        self.last_transition_time = Timestamp::from_second(now.as_second()).ok();
-        let Some(old) = conditions.iter_mut().find(|old| old.kind == self.kind) else {
-            return conditions.push(self);
-        };
-        if old.status == self.status {
-            self.last_transition_time = old.last_transition_time;
-        }
-        *old = self;
-    }
-}
-
-impl PodSet {
-    pub fn role(&self) -> Role {
-        // The label tells a worker group that is called "submitter" from a real submitter.
-        let labelled = self.template.meta().labels.text(keys::RAY_NODE_TYPE);
-        Role::named(labelled.unwrap_or(&self.name)).unwrap_or(Role::Worker)
-    }
-
-    /// Whether it asks for a topology, and does not only number its pods.
-    pub fn asks_for_topology(&self) -> bool {
-        let request = self.topology_request.as_ref();
-        request.is_some_and(|request| request.has_mode() || request.slice_size().is_some())
-    }
-
-    pub fn requires_one_domain(&self) -> bool {
-        self.topology_request.as_ref().is_some_and(|request| request.required.is_some())
-    }
-
-    /// Whether Kueue places it together with another PodSet, which only one Workload can ask for.
-    pub fn shares_a_domain(&self) -> bool {
-        self.topology_request.as_ref().is_some_and(|request| request.pod_set_group_name.is_some())
-    }
-
-    /// Whether some of its pods may be placed apart from the others.
-    pub fn can_burst(&self) -> bool {
-        !self.requires_one_domain() && !self.shares_a_domain()
-    }
-
-    pub fn total(&self) -> Resources {
-        self.template.spec.requests().times(self.count)
-    }
 }
 
 impl Workload {
@@ -330,6 +237,31 @@ impl Workload {
             && self.meta.annotation(keys::GATED_BY).is_none_or(str::is_empty)
     }
 
+    /// Whether Kueue has refused its present spec for something other than a lack of quota, such as
+    /// its namespace or a LimitRange. Only the message tells.
+    pub fn is_refused_for_more_than_quota(&self) -> bool {
+        const ABOUT_QUOTA: [&str; 5] =
+            ["couldn't assign flavors", "Workload ", "Bypassed ", "flavor ", "PodSet "];
+        let message = self.refusal().map_or("", |refusal| &refusal.message);
+        !message.is_empty() && !ABOUT_QUOTA.iter().any(|start| message.starts_with(start))
+    }
+
+    /// Kueue takes the Workloads of a queue in the order of this key.
+    pub fn queue_order(&self) -> (Reverse<i32>, Option<Timestamp>, &str) {
+        let since = match self.failed_attempt() {
+            Some(eviction) => eviction.last_transition_time,
+            None => self.meta.creation_timestamp,
+        };
+        (Reverse(self.priority()), since, &self.meta.uid)
+    }
+
+    /// The eviction after which Kueue sends it to the back of its queue, and counts the retry.
+    pub fn failed_attempt(&self) -> Option<&Condition> {
+        self.eviction().filter(|eviction| {
+            matches!(eviction.reason.as_str(), "PodsReadyTimeout" | "AdmissionCheck")
+        })
+    }
+
     /// The least of it that Kueue may admit.
     pub fn at_minimum(&self) -> Self {
         let mut least = self.clone();
@@ -348,6 +280,10 @@ impl Workload {
         times.into_iter().max().flatten().or(self.meta.creation_timestamp)
     }
 
+    pub fn reserved_at(&self) -> Option<Timestamp> {
+        self.true_condition(ConditionType::QUOTA_RESERVED)?.last_transition_time
+    }
+
     pub fn admitted_at(&self) -> Option<Timestamp> {
         self.true_condition(ConditionType::ADMITTED)?.last_transition_time
     }
@@ -364,6 +300,11 @@ impl Workload {
     pub fn deactivation_by_kueue(&self) -> Option<&Condition> {
         self.eviction()
             .filter(|eviction| !self.is_active() && eviction.reason.starts_with("DeactivatedDueTo"))
+    }
+
+    /// The eviction by which Kueue deactivated it, if an admission check has rejected it.
+    pub fn rejection(&self) -> Option<&Condition> {
+        self.deactivation_by_kueue().filter(|eviction| eviction.reason.ends_with("AdmissionCheck"))
     }
 
     /// The object that its user made, as `Kind/name`. It may be gone.
@@ -422,6 +363,14 @@ impl Workload {
     /// Whether Kueue has given the PodSet's pods their topology domains.
     pub fn has_topology(&self, pod_set: &str) -> bool {
         self.assignment(pod_set).is_some_and(|assigned| assigned.topology_assignment.is_some())
+    }
+
+    /// Whether any of its PodSets has topology domains, or is going to get them.
+    pub fn is_topology_aware(&self) -> bool {
+        let mut assignments = self.status.admission.iter().flat_map(|all| &all.pod_set_assignments);
+        assignments.any(|assigned| {
+            assigned.topology_assignment.is_some() || assigned.delayed_topology_request.is_some()
+        })
     }
 
     pub fn reclaimed(&self, pod_set: &str) -> u32 {

@@ -1,7 +1,8 @@
 use std::collections::BTreeMap;
 
 use crate::api::{
-    CheckState, Cohort, Flavor, Kind, LocalQueue, Resources, Setting, StopPolicy, Target, Workload,
+    CheckState, ClusterQueueSpec, Cohort, Flavor, Kind, LocalQueue, Ray, Resources, Setting,
+    StopPolicy, Target, Workload,
 };
 use crate::config::{KueueSettings, QuotaRules, Versions};
 
@@ -88,6 +89,27 @@ impl Catalog {
             Setting::LocalQueue(queue) => Some(queue),
             _ => None,
         }
+    }
+
+    pub fn cluster_queue_spec(&self, name: &str) -> Option<&ClusterQueueSpec> {
+        match self.get(&Target::new(Kind::ClusterQueue, "", name))? {
+            Setting::ClusterQueue(spec) => Some(spec),
+            _ => None,
+        }
+    }
+
+    /// The spec of the ClusterQueue behind the object's LocalQueue.
+    pub fn cluster_queue_for(&self, ray: &Ray) -> Option<&ClusterQueueSpec> {
+        let local = self.local_queue(&ray.meta.namespace, ray.queue()?)?;
+        self.cluster_queue_spec(&local.cluster_queue)
+    }
+
+    pub fn is_topology_flavor(&self, name: &str) -> bool {
+        self.flavor(name).is_ok_and(|flavor| flavor.topology_name.is_some())
+    }
+
+    pub fn has_topology_flavor(&self, queue: &ClusterQueueSpec) -> bool {
+        queue.flavor_names().any(|name| self.is_topology_flavor(name))
     }
 
     /// The ClusterQueue that the Workload has its quota from, or waits in.

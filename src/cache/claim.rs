@@ -8,6 +8,9 @@ use super::Cache;
 use super::links::{Link, subject_of};
 use crate::api::{Condition, ConditionType, Kind, Object, Pod, Ray, Read, Target, Workload, keys};
 
+/// With more Workloads than this, one list costs less than a read of each.
+const MOST_SINGLE_READS: usize = 8;
+
 /// Named after its subject's UID, and so it outlives the subject.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
 pub struct ClaimId {
@@ -203,7 +206,7 @@ impl<'a> Claim<'a> {
         reads.push(labelled(Kind::Pod, keys::CLAIM, &self.id.uid));
         // A list can make the API server decode every Workload of the namespace. Only we make
         // ours, so once the cache shows all our writes, it knows their names.
-        if knows_workloads {
+        if knows_workloads && self.workloads.len() <= MOST_SINGLE_READS {
             reads.extend(self.workloads.iter().map(|workload| Read::One(workload.target())));
         } else {
             reads.push(labelled(Kind::Workload, keys::CLAIM, &self.id.uid));

@@ -25,6 +25,8 @@ pub struct Cache {
     objects: BTreeMap<String, Cached>,
     /// Each list is sorted by UID, and none is empty.
     index: BTreeMap<Link, Vec<Arc<Object>>>,
+    /// Rises with each change to a Workload or a setting.
+    pub quota_revision: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -63,6 +65,10 @@ impl Cache {
         let cached = self.dated(object.clone(), now);
         let mut touched = self.forget(&object.meta().uid);
         self.insert(cached);
+        if let Object::ClusterQueue(queue) = &object {
+            touched
+                .extend(self.set(object.target(), Some(Setting::ClusterQueue(queue.spec.clone()))));
+        }
         touched.extend(self.claims_touched_by(&object));
         touched
     }
@@ -76,6 +82,7 @@ impl Cache {
     fn insert(&mut self, cached: Cached) {
         let uid = cached.object.meta().uid.clone();
         self.forget(&uid);
+        self.quota_revision += u64::from(cached.object.kind() == Kind::Workload);
         for link in links(&cached.object) {
             let members = self.index.entry(link).or_default();
             let place = members.partition_point(|other| other.meta().uid < uid);
@@ -87,6 +94,10 @@ impl Cache {
     pub fn remove(&mut self, object: &Object) -> BTreeSet<ClaimId> {
         match object {
             Object::Setting(kind, meta, _) => self.set(Target::of(*kind, meta), None),
+            Object::ClusterQueue(queue) => {
+                self.forget(&queue.meta.uid);
+                self.set(object.target(), None)
+            }
             other => self.forget(&other.meta().uid),
         }
     }
@@ -95,6 +106,7 @@ impl Cache {
         let Some(Cached { object: old, .. }) = self.objects.remove(uid) else {
             return BTreeSet::new();
         };
+        self.quota_revision += u64::from(old.kind() == Kind::Workload);
         for link in links(&old) {
             if let Entry::Occupied(mut members) = self.index.entry(link) {
                 members.get_mut().retain(|other| !Arc::ptr_eq(other, &old));
@@ -111,11 +123,11 @@ impl Cache {
             return BTreeSet::new();
         }
         let touched = match target.kind {
-            Kind::LocalQueue => BTreeSet::new(),
             Kind::Namespace => self.claims_in(&target.name),
-            Kind::LimitRange => self.claims_in(&target.namespace),
+            Kind::LimitRange | Kind::LocalQueue => self.claims_in(&target.namespace),
             _ => self.claims(),
         };
+        self.quota_revision += 1;
         Arc::make_mut(&mut self.catalog).set(target, setting);
         touched
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::share::{Share, share_out};
+use super::share::{Share, close_retired_flavors, share_out};
 use super::{Context, Pods, Reservation, Subject};
 use crate::api::{Condition, Pod, PodSet, Ray, Role, keys};
 use crate::cache::Claim;
@@ -58,18 +58,27 @@ impl<'a> Demand<'a> {
         let cleanup_payer = reservation.cleanup_payer(context.config).map(|(_, set)| &set.name);
         let expects_cleanup = cleanup_is_to_come(claim, subject, keeps_all, context);
 
-        let mut shares: Vec<Share> = Vec::new();
+        let mut core_pods = Vec::new();
+        let mut burst_pods = vec![Vec::new(); reservation.bursts.len()];
+        for &pod in &pods.present {
+            match reservation.burst_index(pod).and_then(|index| burst_pods.get_mut(index)) {
+                Some(members) => members.push(pod),
+                None => core_pods.push(pod),
+            }
+        }
+
+        let mut shares: Vec<Share> = Vec::with_capacity(reservation.bursts.len() + 4);
         for (workload, set) in reservation.sets() {
             let (role, pays_for_cleanup) = (set.role(), cleanup_payer == Some(&set.name));
             let is_paid_here = |pod: &&Pod| match pod.role {
                 Role::RedisCleanup => pays_for_cleanup,
-                _ => pod.belongs_to(set) && reservation.burst_of(pod).is_none(),
+                _ => pod.belongs_to(set),
             };
             let mut share = Share::new(workload, set, Vec::new());
             match shares.iter().find(|earlier| earlier.set.name == set.name) {
                 Some(earlier) => share.needed = earlier.present().saturating_sub(earlier.held),
                 None => {
-                    share.pods.extend(pods.present.iter().copied().filter(is_paid_here));
+                    share.pods.extend(core_pods.iter().copied().filter(is_paid_here));
                     share.takes_new_pods = role != Role::Submitter || subject.is_under_way;
                     share.needed = to_come(set, share.held)
                         .max(share.present())
@@ -78,20 +87,24 @@ impl<'a> Demand<'a> {
             }
             shares.push(share);
         }
-        for (burst, set) in reservation.bursts.iter().flat_map(|burst| burst.sets()) {
-            let members = pods.present.iter().copied().filter(|pod| pod.is_member_of(burst));
+        for (burst, members) in reservation.bursts.iter().zip(burst_pods) {
+            let Some(set) = burst.spec.pod_sets.first() else { continue };
+            let mut share = Share::new(burst, set, members);
             let mut waiting = pods.waiting.iter().filter(|pod| pod.belongs_to(set));
             // The group's pods may have become larger since the burst was asked for.
-            let takes_new_pods = !burst.is_revoked() && waiting.all(|pod| pod.fits(set));
-            shares.push(Share { takes_new_pods, ..Share::new(burst, set, members.collect()) });
+            share.takes_new_pods =
+                !burst.is_revoked() && (share.is_full() || waiting.all(|pod| pod.fits(set)));
+            shares.push(share);
         }
 
-        let running = claim.running_clusters().next().filter(|_| !is_stopping);
-        let groups =
-            running.filter(|_| !reservation.is_empty()).map_or(&[][..], Ray::worker_groups);
-        let gated = groups.iter().filter(|group| group.is_gated());
-        let mut missing: BTreeMap<String, u32> =
-            gated.map(|group| (group.pod_set(), share_out(group, &mut shares))).collect();
+        let mut missing = BTreeMap::new();
+        if !is_stopping && !reservation.is_empty() {
+            let groups = claim.running_clusters().take(1).flat_map(Ray::worker_groups);
+            for group in groups.filter(|group| group.is_gated()) {
+                close_retired_flavors(group, &mut shares, context.catalog);
+                missing.insert(group.pod_set(), share_out(group, &mut shares));
+            }
+        }
         missing.retain(|_, count| *count > 0);
         let is_settled = alive().all(|cluster| has_settled(cluster));
         let asked = claim.running_clusters().flat_map(Ray::worker_groups);
@@ -103,8 +116,13 @@ impl<'a> Demand<'a> {
         Self { shares, missing, is_settled, is_shrinking, changes_at }
     }
 
+    /// The shares of each Workload.
+    pub fn by_workload(&self) -> impl Iterator<Item = &[Share<'a>]> {
+        self.shares.chunk_by(|one, next| std::ptr::eq(one.workload, next.workload))
+    }
+
     pub fn of_bursts(&self) -> impl Iterator<Item = &Share<'a>> {
-        self.shares.iter().filter(|share| share.workload.is_burst())
+        self.shares.iter().filter(|share| share.is_burst)
     }
 
     pub fn of_group(&self, pod_set: &str) -> impl Iterator<Item = &Share<'a>> {

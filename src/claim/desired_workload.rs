@@ -186,7 +186,7 @@ impl<'a> WorkloadBuilder<'a> {
     }
 }
 
-pub fn set_class(
+fn set_class(
     spec: &mut WorkloadSpec,
     kind: Kind,
     name: String,

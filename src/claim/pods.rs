@@ -29,15 +29,6 @@ impl<'a> Pods<'a> {
             !(pod.awaits_quota() || (pod.gated.is_some() && pod.meta.is_terminating()))
         });
 
-        let is_waiting = |pod: &&Pod| pod.awaits_quota() && !pod.meta.is_terminating();
-        let mut waiting: Vec<&Pod> = claim.pods.iter().copied().filter(is_waiting).collect();
-        // One that Kueue has given a place in the core's topology comes first, and so stays there.
-        waiting.sort_by_cached_key(|pod| {
-            let index =
-                pod.meta.label(keys::RAY_REPLICA_INDEX).and_then(|text| text.parse::<u32>().ok());
-            (pod.has_gate(keys::TOPOLOGY_GATE), index, pod.replica())
-        });
-
         let suspended = subject.current.filter(|ray| ray.is_suspended());
         let is_in_the_way = |pod: &&Pod| {
             !pod.ended
@@ -50,8 +41,21 @@ impl<'a> Pods<'a> {
             block_start: stuck.iter().chain(&claim.namesakes).any(is_in_the_way),
             changes_at: metas.filter_map(|meta| context.stuck_deadline(meta).pending()).min(),
             present,
-            waiting,
+            waiting: Self::waiting_among(&claim.pods),
             stuck,
         }
+    }
+
+    /// Those behind our gate, in the order in which they get quota.
+    pub fn waiting_among(pods: &[&'a Pod]) -> Vec<&'a Pod> {
+        let is_waiting = |pod: &&Pod| pod.awaits_quota() && !pod.meta.is_terminating();
+        let mut waiting: Vec<&Pod> = pods.iter().copied().filter(is_waiting).collect();
+        // One that Kueue has given a place in the core's topology comes first, and so stays there.
+        waiting.sort_by_cached_key(|pod| {
+            let index =
+                pod.meta.label(keys::RAY_REPLICA_INDEX).and_then(|text| text.parse::<u32>().ok());
+            (pod.has_gate(keys::TOPOLOGY_GATE), index, pod.replica())
+        });
+        waiting
     }
 }

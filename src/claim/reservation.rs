@@ -1,6 +1,8 @@
 //! The Workloads that hold quota for a claim, and those that wait for it.
 
-use crate::api::{Condition, Pod, PodSet, Role, Workload};
+use std::collections::HashMap;
+
+use crate::api::{Condition, Pod, PodSet, Role, Workload, keys};
 use crate::cache::Claim;
 use crate::config::Config;
 
@@ -12,6 +14,8 @@ pub struct Reservation<'a> {
     pub bursts: Vec<&'a Workload>,
     /// Bursts that wait for quota.
     pub requests: Vec<&'a Workload>,
+    /// Each burst's index in `bursts`, by its UID and by its name. A cluster can have thousands.
+    burst_indices: HashMap<&'a str, usize>,
 }
 
 impl<'a> Reservation<'a> {
@@ -22,9 +26,9 @@ impl<'a> Reservation<'a> {
             |workload: &Workload| workload.meta.is_terminating() && !workload.is_guarded();
         let with_quota =
             || all().filter(|workload| workload.has_reservation() && !is_let_go(workload));
-        let is_replaced = |old: &Workload| with_quota().any(|new| new.succeeds(old));
-        let (bursts, mut workloads): (Vec<&Workload>, Vec<_>) =
-            with_quota().filter(|old| !is_replaced(old)).partition(|w| w.is_burst());
+        let (bursts, cores): (Vec<&Workload>, Vec<_>) = with_quota().partition(|w| w.is_burst());
+        let mut workloads = cores.clone();
+        workloads.retain(|old| !cores.iter().any(|new| new.succeeds(old)));
         // Kueue can fail to finish a slice that was replaced. Then the newest is the main one, and
         // the others count only until they hold nothing.
         let slices = workloads.iter().enumerate().filter(|(_, workload)| workload.has_head());
@@ -37,7 +41,12 @@ impl<'a> Reservation<'a> {
         let pending =
             all().filter(|workload| workload.is_pending() && !workload.meta.is_terminating());
         let (requests, pending) = pending.partition(|workload| workload.is_burst());
-        Self { workloads, pending, bursts, requests }
+        let mut burst_indices = HashMap::with_capacity(2 * bursts.len());
+        for (index, burst) in bursts.iter().enumerate() {
+            burst_indices.insert(burst.meta.uid.as_str(), index);
+            burst_indices.insert(burst.meta.name.as_str(), index);
+        }
+        Self { workloads, pending, bursts, requests, burst_indices }
     }
 
     /// The core and the bursts.
@@ -46,11 +55,22 @@ impl<'a> Reservation<'a> {
     }
 
     pub fn burst_of(&self, pod: &Pod) -> Option<&'a Workload> {
-        self.bursts.iter().copied().find(|burst| pod.is_member_of(burst))
+        self.bursts.get(self.burst_index(pod)?).copied()
     }
 
-    pub fn request_for(&self, pod_set: &str) -> Option<&'a Workload> {
-        self.requests.iter().copied().find(|burst| burst.pod_set(pod_set).is_some())
+    /// Where in `bursts` the pod's burst is. If our label is lost, Kueue's annotation tells.
+    pub fn burst_index(&self, pod: &Pod) -> Option<usize> {
+        let meta = &pod.meta;
+        let key = meta.label(keys::BURST_UID).or_else(|| meta.annotation(keys::WORKLOAD))?;
+        self.burst_indices.get(key).copied()
+    }
+
+    /// The group's bursts that wait for quota, in the order in which Kueue takes them.
+    pub fn requests_for(&self, pod_set: &str) -> Vec<&'a Workload> {
+        let mut requests = self.requests.clone();
+        requests.retain(|burst| burst.pod_set(pod_set).is_some());
+        requests.sort_by_key(|burst| burst.queue_order());
+        requests
     }
 
     pub fn main(&self) -> Option<&'a Workload> {

@@ -108,7 +108,7 @@ fn is_accounted_for(claim: &Claim, context: &Context) -> bool {
         || claim.pods.iter().any(|pod| pod.meta.label(keys::CLAIM).is_some())
 }
 
-/// All that a running cluster waits for, of which only one burst at a time is in the queue.
+/// All that a running cluster waits for, whether or not it is in the queue yet.
 fn missing_workers(claim: &Claim, reservation: &Reservation, context: &Context) -> Vec<PodSet> {
     let running = claim.running_clusters().next().filter(|_| reservation.eviction().is_none());
     let Some(cluster) = running.filter(|_| claim.pods.iter().any(|pod| pod.awaits_quota())) else {

@@ -44,7 +44,7 @@ pub fn permissions(embedded: bool) -> BTreeSet<Permission> {
     type Verbs = &'static [&'static str];
     let of_kind = |kind: Kind, verbs: Verbs| (kind.group(), kind.plural(), verbs, "");
     let kueue = Kind::Workload.group();
-    let watched = Source::all(embedded).into_iter();
+    let watched = Source::all(!embedded).into_iter();
     let mut rules = watched.map(|source| of_kind(source.kind, &["list", "watch"])).collect_vec();
     rules.extend(Kind::RAY.map(|kind| of_kind(kind, &["get", "patch", "delete"])));
     rules.extend([
@@ -157,7 +157,7 @@ pub async fn missing_crds(api: &ApiClient) -> Result<Vec<String>, Error> {
         let served: Value = api.get(&format!("/apis/{version}")).await?.unwrap_or_default();
         let is_served =
             |kind: &Kind| items(&served["resources"]).any(|found| found["name"] == kind.plural());
-        let kinds = Source::all(true).into_iter().map(|source| source.kind);
+        let kinds = Source::all(false).into_iter().map(|source| source.kind);
         let missing = kinds.filter(|kind| kind.api_version() == version && !is_served(kind));
         let names = missing.map(|kind| format!("{}.{}", kind.plural(), kind.group())).join(", ");
         if !names.is_empty() {

@@ -197,7 +197,7 @@ async fn fill_cache(
     inbox: &Arc<Inbox>,
     tasks: &mut JoinSet<()>,
 ) {
-    let lists = Source::all(is_embedded).into_iter().map(|source| {
+    let lists = Source::all(!is_embedded).into_iter().map(|source| {
         let ((filled, is_filled), state, inbox) =
             (oneshot::channel(), Arc::clone(state), Arc::clone(inbox));
         tasks.spawn(async move {

@@ -35,7 +35,7 @@ impl Snapshot {
         namespace: Option<&str>,
     ) -> anyhow::Result<Self> {
         let mut reader = Reader::open(installation, namespace).await?;
-        for source in sources() {
+        for source in Source::all(true) {
             reader.read_everywhere(source).await?;
         }
         Ok(reader.finish(installation).await)
@@ -59,7 +59,7 @@ impl Snapshot {
         namespace: &str,
     ) -> anyhow::Result<Self> {
         let mut reader = Reader::open(installation, Some(namespace)).await?;
-        for source in sources() {
+        for source in Source::all(true) {
             match source.kind.is_ray() || source.kind == Kind::Pod {
                 true => reader.read_at_home(source).await?,
                 false => reader.read_everywhere(source).await?,
@@ -76,10 +76,6 @@ impl Snapshot {
     pub fn print_notes(&self) {
         self.notes.iter().for_each(|note| output::complain("note", note));
     }
-}
-
-fn sources() -> impl Iterator<Item = Source> {
-    Source::all(true).into_iter().chain([Source { kind: Kind::Cohort, selector: "" }])
 }
 
 struct Reader {

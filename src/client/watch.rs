@@ -32,11 +32,12 @@ pub const SUBMITTER_PODS: Source =
     Source { kind: Kind::Pod, selector: "ray.io/originated-from-crd=RayJob,!ray.io/node-type" };
 
 impl Source {
-    pub fn all(with_cluster_queues: bool) -> Vec<Self> {
+    /// Embedded admission knows no cohorts, and runs without their CRD.
+    pub fn all(with_cohorts: bool) -> Vec<Self> {
         use Kind::*;
-        let kueue = [Workload, LocalQueue, ResourceFlavor, WorkloadPriorityClass, AdmissionCheck];
-        let kinds = chain!(Kind::RAY, kueue, [PriorityClass, Namespace, LimitRange]);
-        let kinds = kinds.chain(with_cluster_queues.then_some(ClusterQueue));
+        let queues = [LocalQueue, ClusterQueue].into_iter().chain(with_cohorts.then_some(Cohort));
+        let kueue = [Workload, ResourceFlavor, WorkloadPriorityClass, AdmissionCheck];
+        let kinds = chain!(Kind::RAY, kueue, queues, [PriorityClass, Namespace, LimitRange]);
         let whole = kinds.map(|kind| Self { kind, selector: "" });
         whole.chain([CLUSTER_PODS, SUBMITTER_PODS]).collect()
     }
@@ -69,7 +70,9 @@ pub async fn follow(
                 let uid = raw.metadata.uid.clone().unwrap_or_default();
                 let version = raw.metadata.resource_version.as_ref();
                 let is_same = |cached: &Object| Some(&cached.meta().resource_version) == version;
-                if !cache.read().get(&uid).is_some_and(is_same) {
+                // A ClusterQueue is a setting too, and `replace` must be given every one of those.
+                if source.kind == Kind::ClusterQueue || !cache.read().get(&uid).is_some_and(is_same)
+                {
                     listing.changed.extend(decode(raw));
                 }
                 listing.uids.insert(uid);

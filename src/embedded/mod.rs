@@ -10,11 +10,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::api::{
-    Admission, Assignment, ClusterQueue, Condition, ConditionType, Flavor, Kind, StopPolicy, Verb,
+    Admission, Assignment, ClusterQueue, Condition, ConditionType, Kind, StopPolicy, Verb,
     Workload, Write, keys,
 };
 use crate::cache::{Cache, Catalog};
-use crate::quota::{Ledger, victims};
+use crate::quota::Ledger;
 
 /// One pass over all queues. The writes are independent, and all must be seen before the next pass.
 pub struct Round<'a> {
@@ -61,14 +61,11 @@ pub fn round(cache: &Cache, now: Timestamp) -> Round<'_> {
 /// The reason and message of a queue that cannot admit.
 fn inactivity(queue: &ClusterQueue, catalog: &Catalog) -> Option<(&'static str, String)> {
     let spec = &queue.spec;
-    let flavors =
-        || spec.resource_groups.iter().flat_map(|group| &group.flavors).map(|quota| &quota.name);
-    let has_topology = |flavor: &Flavor| flavor.topology_name.is_some();
     let beyond_us = [
         ("cohorts", !spec.cohort_name.is_empty()),
         ("admission checks", spec.admission_checks_strategy.is_some()),
         ("fair sharing", spec.fair_sharing.is_some() || spec.admission_scope.is_some()),
-        ("topology", flavors().flat_map(|name| catalog.flavor(name)).any(has_topology)),
+        ("topology", catalog.has_topology_flavor(spec)),
     ];
     if let Some((feature, _)) = beyond_us.into_iter().find(|(_, used)| *used) {
         return Some((
@@ -76,7 +73,7 @@ fn inactivity(queue: &ClusterQueue, catalog: &Catalog) -> Option<(&'static str, 
             format!("embedded admission does not support {feature}; install Kueue"),
         ));
     }
-    if let Some(missing) = flavors().find(|name| catalog.flavor(name).is_err()) {
+    if let Some(missing) = spec.flavor_names().find(|name| catalog.flavor(name).is_err()) {
         return Some(("FlavorNotFound", format!("ResourceFlavor {missing} doesn't exist")));
     }
     (spec.stop_policy != StopPolicy::None).then(|| ("Stopped", "it is stopped".to_owned()))
@@ -269,4 +266,28 @@ fn grant_in_part(workload: &Workload, ledger: &Ledger) -> Option<Vec<Assignment>
         }
     }
     best
+}
+
+/// The fewest and least important holders whose leaving makes room, if there are such.
+fn victims<'w>(
+    holders: &[&'w Workload],
+    may_go: impl Fn(&Workload) -> bool,
+    fits_beside: impl Fn(&[&Workload]) -> bool,
+) -> Option<Vec<&'w Workload>> {
+    let (mut candidates, mut staying): (Vec<&Workload>, Vec<_>) =
+        holders.iter().partition(|holder| may_go(holder));
+    if !fits_beside(&staying) {
+        return None;
+    }
+    // Spare as many as possible: the most important and oldest first, the already evicted last.
+    candidates
+        .sort_by_key(|w| (w.is_revoked(), Reverse(w.priority()), w.is_burst(), w.admitted_at()));
+    let mut victims = Vec::new();
+    for candidate in candidates {
+        staying.push(candidate);
+        if !fits_beside(&staying) {
+            victims.extend(staying.pop());
+        }
+    }
+    Some(victims)
 }

@@ -47,7 +47,7 @@ impl Bounds {
             }
         }
         // No spec bounds the pods of a Job, so each change in these takes a fresh view.
-        let others = demand.shares.iter().filter(|share| share.set.role() != Role::Worker);
+        let others = demand.shares.iter().filter(|share| share.role != Role::Worker);
         others.for_each(|share| share.needed.hash(&mut hasher));
         let (is_settled, is_shrinking) = (demand.is_settled, demand.is_shrinking);
         Some(Self { hash: hasher.finish(), is_settled, is_shrinking })

@@ -6,6 +6,7 @@
 
 mod backoff;
 mod freshness;
+mod needs;
 mod notices;
 mod phase;
 mod rules;
@@ -18,6 +19,7 @@ pub use phase::Phase;
 #[cfg(test)]
 pub use rules::tests::{Scene, describe};
 
+use crate::api::Workload;
 use crate::cache::Claim;
 use crate::claim::{Context, Demand, Pods, Reservation, Subject};
 use crate::step::{Event, Step};
@@ -46,6 +48,17 @@ impl<'a> Facts<'a> {
         let demand = Demand::of(claim, &subject, &reservation, &pods, cause.is_some(), context);
         let phase = Phase::of(claim, &subject, &reservation, &pods, cause.is_some(), context);
         Self { claim, context, subject, reservation, pods, demand, cause, phase }
+    }
+
+    /// Whether the Workload's empty places are kept for new pods, and not given back.
+    ///
+    /// Kueue cannot replace a failed node, or assign a delayed topology, in a Workload that has
+    /// reclaimable pods. It then stops counting that Workload, and overbooks the queue.
+    fn keeps_places_of(&self, workload: &Workload) -> bool {
+        self.phase == Phase::Running
+            && self.subject.wants_to_run
+            && workload.is_topology_aware()
+            && !workload.is_revoked()
     }
 }
 

@@ -4,9 +4,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::rules::predates_us;
 use super::{Cause, Facts, Phase};
-use crate::api::{CheckState, ConditionType, Workload, keys};
+use crate::api::{CheckState, ConditionType, Resources, Workload, keys};
 use crate::claim::desired_workload::WorkloadBuilder;
-use crate::claim::{Context, Deadline};
+use crate::claim::{Context, Deadline, Share};
 use crate::drain;
 use crate::step::{Event, Reason};
 
@@ -30,8 +30,12 @@ pub fn of(
             .map(|why| Event::normal(Reason::Waiting, why)),
         Phase::Stopping | Phase::Ending => ending(facts),
     };
-    let notices =
-        [draining.or(obstacle).or(state), missing_priority_class(facts), stuck_pods(facts)];
+    let notices = [
+        draining.or(obstacle).or(state),
+        missing_priority_class(facts),
+        stuck_pods(facts),
+        kept_places(facts),
+    ];
     (notices.into_iter().flatten().collect(), silence.and_then(Deadline::pending))
 }
 
@@ -126,6 +130,26 @@ fn missing_priority_class(Facts { claim, reservation, context, .. }: &Facts) -> 
         Reason::PriorityClassMissing,
         format!("It keeps the priority that it had, since {missing}"),
     ))
+}
+
+fn kept_places(facts @ Facts { demand, .. }: &Facts) -> Option<Event> {
+    let is_kept = |share: &&Share| {
+        // An empty burst is about to be deleted.
+        share.spare() > 0
+            && (share.needed > 0 || !share.is_burst)
+            && facts.keeps_places_of(share.workload)
+    };
+    let kept = demand.shares.iter().filter(is_kept);
+    let total: Resources =
+        kept.map(|share| share.set.template.spec.requests().times(share.spare())).sum();
+    if total.is_empty() || demand.is_shrinking {
+        return None;
+    }
+    let message = format!(
+        "{} stays reserved for no pod, because Kueue cannot take back part of a Workload that has a topology. New workers will use it; to give it back, suspend the cluster and resume it",
+        total.for_people()
+    );
+    Some(Event::normal(Reason::QuotaKept, message))
 }
 
 fn stuck_pods(Facts { pods, context, .. }: &Facts) -> Option<Event> {

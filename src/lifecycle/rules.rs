@@ -59,6 +59,7 @@ const RULES: &[Rule] = table! {
     &[Idle]              => queueing::leave_queue,
     &[Queued]            => queueing::join_queue,
     // With quota.
+    MANAGED              => running::report_bursts_ready,
     &[Reserved]          => starting::start,
     &[Running]           => starting::start_next_cluster,
     &[Running]           => gates::ungate_pods,
@@ -79,7 +80,9 @@ const RULES: &[Rule] = table! {
     &[Running]           => running::report_readiness,
     &[Running]           => waiting::report_waiting_workers,
     &[Running, Stopping] => dispatch::report_worker,
+    &[Running]           => running::follow_core_priority,
     &[Reserved, Running] => running::follow_priority,
+    &[Running]           => shrinking::forget_deleted_workers,
     MANAGED              => housekeeping::clear_spent_workloads,
     MANAGED              => housekeeping::label_workloads,
     MANAGED              => housekeeping::label_pods,

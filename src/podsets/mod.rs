@@ -56,12 +56,18 @@ fn workers(group: &WorkerGroup, cluster: &ClusterSpec, rules: &Rules) -> PodSet 
 }
 
 /// The object with the fewest workers that it can start on.
-pub fn at_minimum(mut ray: Ray) -> Ray {
+pub fn at_minimum(ray: Ray) -> Ray {
+    lowered(ray, |_| 0)
+}
+
+/// The object with no more pods in each group than `most` says, as far as bursts can add the rest.
+pub fn lowered(mut ray: Ray, most: impl Fn(&WorkerGroup) -> u32) -> Ray {
     for group in ray.cluster_mut().into_iter().flat_map(|cluster| &mut cluster.worker_group_specs) {
         let request = topology::request(&group.template).ok().flatten().unwrap_or_default();
         if request.required.is_none() && request.pod_set_group_name.is_none() {
             let slice = request.slice_size().unwrap_or(1);
-            group.lower_to(group.min_pod_count().div_ceil(slice).saturating_mul(slice));
+            let pods = most(group).max(group.min_pod_count());
+            group.lower_to(pods.div_ceil(slice).saturating_mul(slice));
         }
     }
     ray

@@ -45,19 +45,14 @@ impl Fit {
     }
 }
 
-fn is_topology_aware(flavor: &str, catalog: &Catalog) -> bool {
-    catalog.flavor(flavor).is_ok_and(|flavor| flavor.topology_name.is_some())
-}
-
-fn flavors(queue: &ClusterQueue) -> impl Iterator<Item = &str> {
-    let quotas = queue.spec.resource_groups.iter().flat_map(|group| &group.flavors);
-    quotas.map(|quota| quota.name.as_str())
+fn has_only_topology_flavors(queue: &ClusterQueue, catalog: &Catalog) -> bool {
+    queue.spec.flavor_names().all(|flavor| catalog.is_topology_flavor(flavor))
 }
 
 /// Whether Kueue also has to find nodes for it, which quota does not tell.
 pub fn has_topology(workload: &Workload, queue: &ClusterQueue, catalog: &Catalog) -> bool {
     workload.spec.pod_sets.iter().any(PodSet::asks_for_topology)
-        || flavors(queue).all(|flavor| is_topology_aware(flavor, catalog))
+        || has_only_topology_flavors(queue, catalog)
 }
 
 fn topology_mismatch(
@@ -75,7 +70,7 @@ fn topology_mismatch(
             let is_on_nodes = |name| groups.iter().any(|group| group.quota(flavor, name).is_some());
             own.iter().any(|(name, _)| is_on_nodes(name)).then_some("it has no topology")
         }
-        (false, true) if !flavors(queue).all(|flavor| is_topology_aware(flavor, catalog)) => {
+        (false, true) if !has_only_topology_flavors(queue, catalog) => {
             Some("it takes only pods that ask for a topology")
         }
         _ => None,

@@ -5,11 +5,12 @@ mod fit;
 mod ledger;
 mod matching;
 mod need;
+mod pool;
 #[cfg(test)]
 pub mod tests;
 mod tree;
 
-pub use contention::{Contention, HasRoom, victims};
+pub use contention::Contention;
 pub use fit::{Fit, has_topology};
 pub use ledger::Ledger;
 pub use need::Misfit;

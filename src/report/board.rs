@@ -1,10 +1,8 @@
 //! Who holds each queue's quota, and who is in line for it.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
-use jiff::Timestamp;
 
 use crate::api::{ByFlavor, Kind, Target, Workload};
 use crate::cache::Cache;
@@ -83,8 +81,7 @@ fn holdings(cache: &Cache) -> BTreeMap<&str, Vec<Holding<'_>>> {
 fn places(cache: &Cache) -> BTreeMap<Target, Place> {
     let in_line = cache.workloads().filter(|workload| workload.is_in_line());
     let keyed = in_line.filter_map(|w| Some((cache.catalog.cluster_queue_of(w)?, w)));
-    let sorted =
-        keyed.sorted_by_key(|(queue, w)| (*queue, Reverse(w.priority()), age(w), &w.meta.uid));
+    let sorted = keyed.sorted_by_key(|&(queue, workload)| (queue, workload.queue_order()));
     let mut places = BTreeMap::new();
     for (name, line) in &sorted.chunk_by(|(queue, _)| *queue) {
         let (queue, line) = (cache.cluster_queue(name), line.collect_vec());
@@ -99,12 +96,4 @@ fn places(cache: &Cache) -> BTreeMap<Target, Place> {
             .extend(numbered.map(|(position, (_, w))| (w.target(), Place { position, is_exact })));
     }
     places
-}
-
-/// Only these evictions send a Workload to the back of its queue.
-fn age(workload: &Workload) -> Option<Timestamp> {
-    let eviction = workload.eviction();
-    let setback =
-        eviction.filter(|c| matches!(c.reason.as_str(), "PodsReadyTimeout" | "AdmissionCheck"));
-    setback.map_or(workload.meta.creation_timestamp, |eviction| eviction.last_transition_time)
 }

@@ -89,7 +89,9 @@ impl Entry {
         let (claim, owner) = (row.claim, row.owner);
         let (decision, result) = (decide(claim, context), owner.and_then(JobResult::of));
         let (state, plain_reason) = row.state(&decision, result.as_ref(), context);
-        let notice = decision.notices.first();
+        let (kept, others): (Vec<_>, Vec<_>) =
+            decision.notices.iter().partition(|notice| notice.reason == Reason::QuotaKept);
+        let notice = others.first();
         let active = claim.service.map(|ray| &ray.status.active_service_status.ray_cluster_name);
         let mut entry = Self {
             namespace: claim.id.namespace.clone(),
@@ -115,6 +117,9 @@ impl Entry {
         let is_plain_wait = notice.is_none_or(|notice| notice.reason == Reason::Waiting);
         entry.take_workloads(&claim.workloads, board, most_holders, is_plain_wait);
 
+        for notice in kept {
+            entry.add_cause(&notice.message);
+        }
         if let Some(idle) = idleness(claim, context) {
             let [so_far, left] = [
                 context.now.duration_since(idle.since),
@@ -188,9 +193,13 @@ impl Entry {
         self.created = self.created.or(core.and_then(|core| core.meta.creation_timestamp));
         self.preemption = Preemption::of(workloads, board.cache);
 
-        let Some(waiting) = workloads.iter().find(|w| w.is_pending() && w.is_active()) else {
-            return;
-        };
+        let is_waiting =
+            |w: &&&Workload| w.is_pending() && w.is_active() && !(w.is_burst() && w.is_on_hold());
+        let first = workloads
+            .iter()
+            .filter(is_waiting)
+            .min_by_key(|w| (w.refusal().is_none(), w.queue_order()));
+        let Some(waiting) = first else { return };
         let wait = self.wait.insert(Wait::of(waiting, board, most_holders));
         if let Some((words, summary)) = wait.kueue_says.as_ref().zip(wait.summary.as_ref()) {
             self.reason = self.reason.replace(words, summary);

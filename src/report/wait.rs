@@ -10,10 +10,6 @@ use super::fit::{COHORT_CYCLE, is_within_own_quota};
 use crate::api::{ByFlavor, ClusterQueue, Quantity, Resources, Workload, keys};
 use crate::quota::{Fit, Misfit, Tree, has_topology};
 
-/// How the refusals of Kueue and of embedded admission begin, when nothing but quota is in the way.
-const ABOUT_QUOTA: [&str; 5] =
-    ["couldn't assign flavors", "Workload ", "Bypassed ", "flavor ", "PodSet "];
-
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Wait {
@@ -78,9 +74,7 @@ impl Wait {
             wait.advise(format!("Set the label {} to a LocalQueue of this namespace", keys::QUEUE));
             return wait;
         };
-        let is_about_quota =
-            |words: &String| ABOUT_QUOTA.iter().any(|start| words.starts_with(start));
-        if !wait.kueue_says.as_ref().is_none_or(is_about_quota) {
+        if waiting.is_refused_for_more_than_quota() {
             return wait;
         }
         match (board.cache.cluster_queue(name), board.forest.tree(name)) {

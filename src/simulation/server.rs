@@ -201,6 +201,9 @@ impl Server {
         if let Some(old) = old.as_ref().filter(|_| needs_workloads(&request, &self.context())) {
             request.workloads = self.truth.claim(&ClaimId::of(old)).workloads;
         }
+        if let Some(old) = old.as_ref().filter(|_| crate::admission::needs_pods(&request)) {
+            request.pods = self.truth.claim(&ClaimId::of(old)).pods;
+        }
         json_patch::patch(
             &mut object,
             &difference(

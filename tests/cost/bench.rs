@@ -1,6 +1,8 @@
 //! What rayquota costs, on a real API server. docs/cost.md gives the method and the figures.
 
 mod admission;
+mod backlog;
+mod growing;
 mod large;
 mod scale;
 mod stage;
@@ -34,6 +36,10 @@ enum Part {
     Rayquota,
     /// One cluster of 100 workers, and one of 1,000
     Large,
+    /// One cluster that grows to 1,000 workers, one at a time
+    Growing,
+    /// Optional workers in a queue of 5,000 Workloads
+    Backlog,
     /// Memory and work per event, up to 10,000 running clusters
     Scale,
 }
@@ -51,6 +57,12 @@ async fn main() {
     if wants(Part::Large) {
         large::measure(100).await;
         large::measure(1000).await;
+    }
+    if wants(Part::Growing) {
+        growing::measure().await;
+    }
+    if wants(Part::Backlog) {
+        backlog::measure().await;
     }
     if wants(Part::Scale) {
         scale::measure().await;

@@ -81,7 +81,7 @@ pub async fn measure(workers: u32) {
 }
 
 /// Of about the size of one that KubeRay makes.
-fn worker(cluster: &Value, index: u32) -> Value {
+pub fn worker(cluster: &Value, index: u32) -> Value {
     let labels =
         json!({"ray.io/cluster": "x", "ray.io/group": "workers", "ray.io/node-type": "worker"});
     let template = &cluster["spec"]["workerGroupSpecs"][0]["template"];

@@ -6,11 +6,11 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use support::api::{Api, until};
+use support::api::{Api, path_of, until};
 use support::control_plane::{ControlPlane, free_port, localize, read_manifests};
 use support::scrape::{fetch, metric};
 use support::shapes::*;
-use support::stand_in::merged;
+use support::stand_in::{items, merged};
 use support::upstream::Upstream;
 use tempfile::TempDir;
 
@@ -24,11 +24,13 @@ pub enum Subject {
     Rayquota,
     /// With Kueue's six webhooks for the Ray kinds removed.
     RayquotaAlone,
+    /// With no scheduler. The benchmark answers for Kueue, which would take both cores at this size.
+    Unscheduled,
 }
 
 impl Subject {
     pub fn is_rayquota(self) -> bool {
-        matches!(self, Self::Rayquota | Self::RayquotaAlone)
+        matches!(self, Self::Rayquota | Self::RayquotaAlone | Self::Unscheduled)
     }
 }
 
@@ -72,10 +74,10 @@ pub fn cluster(index: u32) -> Value {
 impl Stage {
     pub async fn set(subject: Subject) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let (plane, upstream) =
-            (ControlPlane::start(folder.path()).await, Upstream::from_environment());
+        let plane = ControlPlane::start(folder.path()).await;
+        let upstream = Upstream::from_environment().filter(|_| subject != Subject::Unscheduled);
         assert!(
-            upstream.is_some() || subject == Subject::Rayquota,
+            upstream.is_some() || matches!(subject, Subject::Rayquota | Subject::Unscheduled),
             "set RAYQUOTA_UPSTREAM to measure Kueue"
         );
         match &upstream {
@@ -114,7 +116,8 @@ impl Stage {
                     .await;
             }
             let kubeconfig = stage.plane.kubeconfig_for("rayquota-system", "rayquota").await;
-            stage.start_rayquota(&kubeconfig, stage.upstream.is_none()).await;
+            let admits = stage.upstream.is_none() && subject != Subject::Unscheduled;
+            stage.start_rayquota(&kubeconfig, admits).await;
             let path = support::api::collection("RayCluster", &namespace(0)) + "?dryRun=All";
             until("the webhook", async || stage.plane.api.call("POST", &path, &cluster(0)).await)
                 .await;
@@ -141,6 +144,25 @@ impl Stage {
         }
         self.plane.processes.spawn(name, command.args(admits.then_some("--admission=embedded")));
         until("rayquota ready", async || fetch(ports[2], "/readyz").await).await;
+    }
+
+    /// Gives a Workload all that it asks for from the first queue, as Kueue would.
+    pub async fn admit(&self, workload: &Value) {
+        let assign = |set: &Value| {
+            let count = set["count"].as_u64().unwrap();
+            let usage = json!({"cpu": count, "memory": format!("{}Mi", 512 * count)});
+            json!({"name": set["name"], "count": count, "flavors": {"cpu": "default", "memory": "default"}, "resourceUsage": usage})
+        };
+        let sets: Value = items(&workload["spec"]["podSets"]).iter().map(assign).collect();
+        let holds = |kind| json!({"type": kind, "status": "True", "reason": kind, "message": "", "lastTransitionTime": "2000-01-01T00:00:00Z"});
+        let admission = json!({"clusterQueue": namespace(0), "podSetAssignments": sets});
+        let conditions = ["QuotaReserved", "Admitted"].map(holds);
+        self.set_status(workload, json!({"admission": admission, "conditions": conditions})).await;
+    }
+
+    pub async fn set_status(&self, object: &Value, status: Value) {
+        let path = path_of(object) + "/status";
+        self.plane.api.call("PATCH", &path, &json!({"status": status})).await.unwrap();
     }
 
     pub async fn metric(&self, series: &str, labels: &[&str]) -> f64 {

@@ -104,8 +104,10 @@ async fn growth_is_granted_in_part_and_the_rest_is_reported(case: &Case) {
     reports_waiting(case, Some((27, "Quota"))).await;
     case.has_metric("rayquota_resource_pending", &[], 27.0).await;
     case.has_metric("rayquota_burst_pods", &[], 5.0).await;
-    // Two of two pods, one that got half of its two, and one that waits.
-    has_bursts(case, 4).await;
+    // Two of two pods, and one that got half of its two. The other 27 pods are all in the queue.
+    let has_quota = |burst: &Value| is_burst(burst) && support::audit::holds_quota(burst);
+    case.has("Workload", 3, "granted", has_quota).await;
+    has_bursts(case, 17).await;
     case.set_quota("40").await;
     case.runs(34_000).await;
     reports_waiting(case, None).await;

@@ -39,6 +39,8 @@ mod real_autoscaler;
 mod real_ray;
 mod submit;
 mod switching;
+mod tenants;
+mod topology;
 mod upgrade;
 mod usage;
 mod verdicts;
@@ -98,6 +100,7 @@ fn all_tests() -> (Vec<Test>, Vec<(&'static str, Vec<Test>)>) {
         jobs::tests,
         growth::tests,
         bursts::tests,
+        tenants::tests,
         commands::tests,
         monitoring::tests,
         chart_values::tests,
@@ -123,10 +126,17 @@ fn all_tests() -> (Vec<Test>, Vec<(&'static str, Vec<Test>)>) {
         (
             Upstream::is_given(),
             "they need real Kueue and KubeRay, and RAYQUOTA_UPSTREAM is not set",
-            [kueue::tests, migration::tests, multikueue::tests, verdicts::tests]
-                .iter()
-                .flat_map(|tests| tests())
-                .collect(),
+            [
+                kueue::tests,
+                tenants::tests_of_kueues_scheduler,
+                topology::tests,
+                migration::tests,
+                multikueue::tests,
+                verdicts::tests,
+            ]
+            .iter()
+            .flat_map(|tests| tests())
+            .collect(),
         ),
         (
             Upstream::can_pause_services(),

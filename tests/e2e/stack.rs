@@ -71,7 +71,7 @@ impl Stack {
         let recorder = history.clone();
         let record = move |object: &Value, is_deleted| recorder.record(object, is_deleted);
         let mirror = driver::spawn(&plane.api, upstream.is_none(), record.clone());
-        mirror.follow(&plane.api, &["Workload", "ClusterQueue", "Event"], record);
+        mirror.follow(&plane.api, &["Workload", "ClusterQueue", "Event", "ConfigMap"], record);
         let stack = Self {
             history,
             mirror,

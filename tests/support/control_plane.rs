@@ -15,8 +15,8 @@ use super::stand_in::text;
 
 const NAMESPACED_KINDS: [&str; 5] =
     ["RayCluster", "RayJob", "RayService", "Workload", "LocalQueue"];
-const GLOBAL_KINDS: [&str; 4] =
-    ["ClusterQueue", "ResourceFlavor", "WorkloadPriorityClass", "AdmissionCheck"];
+const GLOBAL_KINDS: [&str; 5] =
+    ["ClusterQueue", "Cohort", "ResourceFlavor", "WorkloadPriorityClass", "AdmissionCheck"];
 
 pub struct ControlPlane {
     pub folder: PathBuf,

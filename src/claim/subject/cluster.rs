@@ -1,18 +1,28 @@
 //! A RayCluster that its user made.
 
 use super::{Stopping, Subject};
-use crate::api::Ray;
+use crate::api::{ConditionType, Kind, Ray, Workload};
 use crate::cache::Claim;
 use crate::claim::{Context, suspend};
-use crate::podsets::{at_minimum, pod_sets};
+use crate::podsets::{at_minimum, lowered, pod_sets};
 
 pub fn describe<'a>(current: Option<&'a Ray>, claim: &Claim<'a>, context: &Context) -> Subject<'a> {
     let burst_class = claim.owner().and_then(Ray::burst_class);
-    // The pods of one that runs without quota are past their gate, so its core must hold them all.
-    let starts_small = claim.running_clusters().next().is_none()
-        && (burst_class.is_some() || current.is_some_and(Ray::was_autoscaled));
-    let as_written =
-        current.map(suspend::unplaced).map(|ray| if starts_small { at_minimum(ray) } else { ray });
+    let starts_at_minimum = burst_class.is_some()
+        || current
+            .is_some_and(|ray| ray.was_autoscaled() || autoscales_on_topology(ray, claim, context));
+    let as_written = current.map(suspend::unplaced).map(|ray| {
+        // The pods of one that runs without quota are past their gate, so its core must hold them all.
+        if claim.running_clusters().next().is_some() {
+            ray
+        } else if starts_at_minimum {
+            at_minimum(ray)
+        } else if let Some(core) = evicted_core(claim) {
+            lowered(ray, |group| core.pod_set(&group.pod_set()).map_or(0, |set| set.count))
+        } else {
+            ray
+        }
+    });
     let rules = context.rules(&claim.id.namespace);
     let is_wanted = |ray: &Ray| !ray.meta.is_terminating() && !ray.is_paused();
     Subject {
@@ -20,6 +30,7 @@ pub fn describe<'a>(current: Option<&'a Ray>, claim: &Claim<'a>, context: &Conte
         pod_sets: as_written.as_ref().map(|ray| pod_sets(ray, &rules)).unwrap_or_default(),
         as_written,
         burst_class,
+        starts_at_minimum,
         wants_to_run: claim.subject.is_some_and(is_wanted)
             && !context.catalog.is_namespace_terminating(&claim.id.namespace),
         may_ask: true,
@@ -34,4 +45,30 @@ pub fn describe<'a>(current: Option<&'a Ray>, claim: &Claim<'a>, context: &Conte
         parent: None,
         stopping: Stopping::default(),
     }
+}
+
+/// Kueue keeps the nodes of a Workload's pods until the whole Workload ends. So a replica that the
+/// autoscaler may remove must not be in the core.
+fn autoscales_on_topology(ray: &Ray, claim: &Claim, context: &Context) -> bool {
+    ray.autoscales()
+        && !ray.is_dispatched()
+        && claim.prebuilt_in_use().is_none()
+        && claim
+            .owner()
+            .and_then(|owner| context.catalog.cluster_queue_for(owner))
+            .is_some_and(|queue| context.catalog.has_topology_flavor(queue))
+}
+
+/// A cluster comes back from an eviction at the size that it last started with, and grows again as
+/// it did then. It may never have had room for all that it asks for by now.
+fn evicted_core<'a>(claim: &Claim<'a>) -> Option<&'a Workload> {
+    let cluster = claim.subject?;
+    if cluster.kind() != Kind::RayCluster
+        || cluster.is_dispatched()
+        || claim.prebuilt_in_use().is_some()
+    {
+        return None;
+    }
+    let mut workloads = claim.workloads.iter().copied();
+    workloads.rfind(|core| core.has_head() && core.condition(ConditionType::EVICTED).is_some())
 }

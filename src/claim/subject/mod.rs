@@ -23,6 +23,8 @@ pub struct Subject<'a> {
     pub pod_sets: Vec<PodSet>,
     /// The WorkloadPriorityClass of the workers above its minimum, if they are optional.
     pub burst_class: Option<&'a str>,
+    /// Its core holds only `minReplicas`, and bursts hold the rest.
+    pub starts_at_minimum: bool,
     pub wants_to_run: bool,
     /// False if it wants to run, but it is too early to ask for quota.
     pub may_ask: bool,

@@ -2,9 +2,10 @@
 //! nothing here is allocated for each pod.
 
 use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
 
 use super::{cluster_queue, is_accounted_for};
-use crate::api::{Assignment, PodSet, Resources, Role, Workload, keys};
+use crate::api::{Assignment, PodSet, Resources, Role, Workload};
 use crate::cache::Claim;
 use crate::claim::{Context, Reservation};
 
@@ -30,54 +31,34 @@ pub struct Amount<'a> {
 pub fn holdings<'a>(claim: &Claim<'a>, context: &Context) -> Vec<Holding<'a>> {
     let with_quota = claim.workloads.iter().filter(|workload| workload.has_reservation());
     let mut all: Vec<Holding> = with_quota.flat_map(|w| w.sets()).map(Holding::reserved).collect();
-    let groups = live_groups(claim);
-    if (all.is_empty() && groups.is_empty()) || !is_accounted_for(claim, context) {
+    let mut live = claim.pods.iter().filter(|pod| pod.is_live()).peekable();
+    if (all.is_empty() && live.peek().is_none()) || !is_accounted_for(claim, context) {
         return Vec::new();
     }
     let reservation = Reservation::of(claim);
-    for Group { kind: (role, pod_set, burst_uid), pods, used } in groups {
-        let burst = reservation.bursts.iter().find(|burst| burst_uid == Some(&burst.meta.uid));
-        let paying = burst.and_then(|burst| burst.pod_set(pod_set));
-        let paying = paying.or_else(|| Some(reservation.payer(role, pod_set, context.config)?.1));
-        let pays = |holding: &&mut Holding| {
-            holding.payer.zip(paying).is_some_and(|((_, own), set)| std::ptr::eq(own, set))
-        };
-        match all.iter_mut().find(pays) {
-            Some(holding) => {
-                holding.pods = holding.pods.saturating_add(pods);
-                holding.used.add(&used);
-            }
-            None => {
-                let (cluster_queue, reserved) =
-                    (cluster_queue(claim, context).into(), Resources::default());
-                all.push(Holding { cluster_queue, role, payer: None, pods, reserved, used });
-            }
+    let paying_sets = all.iter().filter_map(|holding| Some(std::ptr::from_ref(holding.payer?.1)));
+    let by_paying_set: HashMap<*const PodSet, usize> = paying_sets.zip(0..).collect();
+    // For the pods that are in no burst, by their role and PodSet.
+    let mut outside_bursts: BTreeMap<(Role, &str), usize> = BTreeMap::new();
+    for pod in live {
+        let index_of = |set: &PodSet| by_paying_set.get(&std::ptr::from_ref(set)).copied();
+        let in_burst = reservation.burst_of(pod).and_then(|burst| burst.pod_set(&pod.pod_set));
+        let index = in_burst.and_then(index_of).unwrap_or_else(|| {
+            *outside_bursts.entry((pod.role, &pod.pod_set)).or_insert_with(|| {
+                let payer = reservation.payer(pod.role, &pod.pod_set, context.config);
+                payer.and_then(|(_, set)| index_of(set)).unwrap_or_else(|| {
+                    all.push(Holding::unpaid(cluster_queue(claim, context), pod.role));
+                    all.len() - 1
+                })
+            })
+        });
+        if let Some(holding) = all.get_mut(index) {
+            holding.pods = holding.pods.saturating_add(1);
+            holding.used.add(&pod.requests);
         }
     }
     all.iter_mut().for_each(Holding::count_what_pods_cannot_request);
     all
-}
-
-/// The live pods that have one role, PodSet and burst.
-struct Group<'a> {
-    kind: (Role, &'a str, Option<&'a str>),
-    pods: u32,
-    used: Resources,
-}
-
-fn live_groups<'a>(claim: &Claim<'a>) -> Vec<Group<'a>> {
-    let mut groups: Vec<Group> = Vec::new();
-    for pod in claim.pods.iter().filter(|pod| pod.is_live()) {
-        let kind = (pod.role, pod.pod_set.as_str(), pod.meta.label(keys::BURST_UID));
-        match groups.iter_mut().find(|group| group.kind == kind) {
-            Some(group) => {
-                group.pods = group.pods.saturating_add(1);
-                group.used.add(&pod.requests);
-            }
-            None => groups.push(Group { kind, pods: 1, used: pod.requests.clone() }),
-        }
-    }
-    groups
 }
 
 impl<'a> Holding<'a> {
@@ -90,6 +71,11 @@ impl<'a> Holding<'a> {
             reserved: workload.charge(set).times(workload.uses_quota().into()),
             used: Resources::default(),
         }
+    }
+
+    fn unpaid(cluster_queue: String, role: Role) -> Self {
+        let (reserved, used) = Default::default();
+        Self { cluster_queue: cluster_queue.into(), role, payer: None, pods: 0, reserved, used }
     }
 
     /// Kueue also charges for `pods`, and for what its resource transformations put out. Each live

@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use futures::future::join_all;
 use itertools::Itertools;
 
-use super::{Reader, sources};
+use super::Reader;
 use crate::api::names::is_label_value;
 use crate::api::{ClusterQueue, Kind, Object, Read, Target, keys};
 use crate::cache::{Cache, Claim};
 use crate::claim::Context;
 use crate::claim::usage::cluster_queue;
 use crate::client::watch::SUBMITTER_PODS;
+use crate::client::watch::Source;
 use crate::quota::{Forest, Tree};
 
 /// For more namespaces than this, one list of all is cheaper than a list of each.
@@ -24,7 +25,10 @@ impl Reader {
         with_neighbours: bool,
     ) -> anyhow::Result<()> {
         let is_shared = |kind: Kind| kind == Kind::LocalQueue || !kind.is_namespaced();
-        for source in sources().filter(|one| is_shared(one.kind) && one.kind != Kind::Namespace) {
+        for source in Source::all(true)
+            .into_iter()
+            .filter(|one| is_shared(one.kind) && one.kind != Kind::Namespace)
+        {
             self.read_everywhere(source).await?;
         }
         let namespace = target.namespace.as_str();
@@ -42,7 +46,7 @@ impl Reader {
             let namespaces = namespaces_of(&self.cache, &own);
             let makes_pods =
                 |kind: Kind| kind.is_ray() || matches!(kind, Kind::Pod | Kind::LimitRange);
-            for source in sources().filter(|source| makes_pods(source.kind)) {
+            for source in Source::all(true).into_iter().filter(|source| makes_pods(source.kind)) {
                 self.read_in(&namespaces, source.kind, source.selector).await?;
             }
         }

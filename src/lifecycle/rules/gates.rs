@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Outcome;
 use super::dispatch::refuse_undispatched;
 use super::starting::{announce, deactivate};
-use crate::api::{Pod, Ray, Role, WorkerGroup, Write, keys};
+use crate::api::{Pod, Role, WorkerGroup, Write, keys};
 use crate::claim::placement::{Error, placement};
 use crate::claim::{Share, suspend};
 use crate::lifecycle::Facts;
@@ -15,15 +15,25 @@ use crate::step::{Action, Step};
 pub fn ungate_pods(
     facts @ Facts { claim, subject, reservation, pods, demand, context, .. }: &Facts,
 ) -> Outcome {
-    // A pod whose cluster is gone would only take the place of its successor.
+    // A pod whose cluster or group is gone would only take the place of another.
     let is_wanted = |pod: &&Pod| {
-        let is_its_own = |cluster: &Ray| pod.meta.is_controlled_by(&cluster.meta);
-        !matches!(pod.role, Role::Head | Role::Worker) || claim.running_clusters().any(is_its_own)
+        let mut running = claim.running_clusters();
+        let cluster = running.find(|cluster| pod.meta.is_controlled_by(&cluster.meta));
+        match pod.role {
+            Role::Head => cluster.is_some(),
+            Role::Worker => cluster.is_some_and(|cluster| {
+                cluster.worker_group(&pod.pod_set).is_some_and(|group| group.pod_count() > 0)
+            }),
+            Role::Submitter | Role::RedisCleanup => true,
+        }
     };
+    let open: Vec<&Share> = demand.shares.iter().filter(|share| share.room() > 0).collect();
+    if open.is_empty() {
+        return Outcome::default();
+    }
     let mut waiting: Vec<&Pod> = pods.waiting.iter().copied().filter(is_wanted).collect();
     let (mut writes, mut outcome) = (Vec::new(), Outcome::default());
-    for share @ Share { workload, set, .. } in demand.shares.iter().filter(|share| share.room() > 0)
-    {
+    for share @ Share { workload, set, .. } in open {
         let hosts = subject
             .current
             .and_then(|ray| ray.worker_group(&set.name))

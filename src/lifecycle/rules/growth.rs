@@ -1,158 +1,152 @@
 //! Growing in place. A gate holds a group's new pods, and here they get their quota, in bursts.
 
+use std::collections::BTreeSet;
+
+use jiff::SignedDuration;
+
 use super::Outcome;
-use super::workloads::{create, make_admissible, withdraw};
-use crate::api::{Kind, PodSet, Ray, Verb, WorkerGroup, Workload, Write};
+use super::workloads::{create, hold, make_admissible, update, withdraw};
+use crate::api::{Resources, Workload};
 use crate::claim::burst::{self, Need};
-use crate::claim::desired_workload::{self, CannotQueue};
-use crate::claim::{Share, suspend};
-use crate::lifecycle::Facts;
-use crate::podsets::{check_topology, worker_set};
-use crate::step::{Action, Event, Reason, Step};
+use crate::claim::{Deadline, desired_workload};
+use crate::lifecycle::{Facts, needs};
+use crate::step::{Event, Reason, Step};
 
-/// Why a group that lacks quota asks for none. The names are in the RayCluster's annotation.
-#[derive(Debug, thiserror::Error, strum::IntoStaticStr)]
-pub enum Hold {
-    #[error("Workload {0} is deactivated; set its spec.active to true, or delete it")]
-    Deactivated(String),
-    #[error("the Workload of its added workers was evicted ({0}), and it will ask again shortly")]
-    Evicted(String),
-    #[error("it leaves the quota to Workload {0}, which is waiting for it")]
-    Yielding(String),
-    #[error(
-        "it requires one topology domain, and more pods could land in another; suspend and resume the cluster to place them all anew"
-    )]
-    Topology,
-    #[error("they do not fill a topology slice of {0} pods; ask for a multiple of that")]
-    #[strum(serialize = "Topology")]
-    PartOfASlice(u32),
-    #[error(transparent)]
-    CannotQueue(#[from] CannotQueue),
-}
+/// How long Kueue has to answer for each size of a burst.
+const PATIENCE: SignedDuration = SignedDuration::from_secs(3);
 
-/// Keeps one burst in the queue for each group that lacks quota, and no other Workload.
-pub fn grow(facts @ Facts { reservation, context, .. }: &Facts) -> Outcome {
-    let (mut steps, mut kept) = (Vec::new(), Vec::new());
-    for (cluster, group) in short_groups(facts) {
-        let asked = reservation.request_for(&group.pod_set());
-        match (request(facts, cluster, group), asked) {
-            (Ok(Some(desired)), None) => {
-                let (name, pods) = (&desired.meta.name, desired.total_charge());
-                let message = format!("Asked for quota to grow; Workload {name} is for {pods}");
-                let event = Event::normal(Reason::Growing, message);
-                steps.push(create(desired, context.catalog).with_event(event));
+/// Keeps bursts in the queue for all the pods that lack quota, and no other Workload.
+pub fn grow(facts @ Facts { claim, reservation, demand, context, .. }: &Facts) -> Outcome {
+    let mut plan = Plan::default();
+    let is_yielding = needs::yielding_to(facts).is_some();
+    for cluster in claim.running_clusters().take(1) {
+        for group in demand.missing.keys().filter_map(|name| cluster.worker_group(name)) {
+            for (need, draft) in needs::of_group(facts, cluster, group).unwrap_or_default() {
+                plan.ask(facts, &need, &draft, is_yielding && need.class.is_some());
             }
-            (Ok(Some(desired)), Some(asked)) if desired_workload::is_same(asked, &desired) => {
-                kept.push(&asked.meta.uid);
-                steps.extend(
-                    make_admissible(asked, context.now).or_else(|| resize(asked, &desired)),
-                );
-            }
-            (Err(Hold::Deactivated(name)), Some(asked)) if asked.meta.name == name => {
-                kept.push(&asked.meta.uid);
-            }
-            _ => {}
         }
     }
-    let all = reservation.pending.iter().chain(&reservation.requests);
-    let unwanted = all.filter(|other| !kept.contains(&&other.meta.uid));
-    let halvable =
-        reservation.requests.iter().filter(|asked| burst::bound(asked, context).is_some());
-    let wake_at =
-        halvable.filter_map(|asked| burst::end_of_patience(asked, context).pending()).min();
-    let steps = unwanted.map(|other| withdraw(facts, other)).chain(steps).collect();
-    Outcome { steps, wake_at, obstacle: None }
-}
 
-/// It keeps its place in the queue, however often an autoscaler changes its mind.
-fn resize(asked: &Workload, desired: &Workload) -> Option<Step> {
-    let count = |burst: &Workload| burst.spec.pod_sets.first().map(|set| set.count);
-    let body = serde_json::json!({"spec": {"podSets": desired.spec.pod_sets}});
-    let write = Write::merge(Verb::MergePatch, Kind::Workload, &asked.meta, body);
-    (count(asked) != count(desired)).then(|| Step::new(Action::UpdateWorkload, write))
-}
-
-fn short_groups<'a>(
-    Facts { claim, demand, .. }: &Facts<'a>,
-) -> impl Iterator<Item = (&'a Ray, &'a WorkerGroup)> {
-    let cluster = claim.running_clusters().next();
-    demand.missing.keys().filter_map(move |name| cluster.zip(cluster?.worker_group(name)))
-}
-
-/// The burst that the group should have in the queue.
-pub fn request(
-    facts @ Facts { claim, subject, reservation, demand, context, .. }: &Facts,
-    cluster: &Ray,
-    group: &WorkerGroup,
-) -> Result<Option<Workload>, Hold> {
-    if claim.subject.is_none() && !claim.belongs_to_job(cluster) {
-        return Err(CannotQueue::Orphaned(cluster.to_string()).into());
-    }
-    let name = group.pod_set();
-    let core = reservation.main().filter(|core| core.is_admitted() && subject.wants_to_run);
-    let (Some(core), Some(&missing)) = (core, demand.missing.get(&name)) else { return Ok(None) };
-    for burst in claim.workloads.iter().filter(|w| w.is_burst() && w.pod_set(&name).is_some()) {
-        if burst.is_deactivated_by_hand() && !burst.meta.is_terminating() {
-            return Err(Hold::Deactivated(burst.meta.name.clone()));
+    let mut steps = Vec::new();
+    for other in reservation.pending.iter().chain(&reservation.requests) {
+        let is_deactivated = other.is_burst() && !other.is_active();
+        if is_deactivated || plan.kept.contains(other.meta.uid.as_str()) {
+            continue;
         }
-        if let Some(eviction) =
-            burst.eviction().filter(|_| burst.is_guarded() && !burst.is_pending())
-        {
-            return Err(Hold::Evicted(eviction.reason.clone()));
+        // It has Kueue's count of failed attempts, so the group's next growth uses it again.
+        if other.is_burst() && other.status.requeue_state.count > 0 {
+            steps.extend(hold(other, context.now));
+        } else {
+            steps.push(withdraw(facts, other));
         }
     }
-    let Some(mut set) = next_pods(facts, cluster, core, &name) else { return Ok(None) };
-    let held = |counts: fn(&Share) -> bool| -> u32 {
-        demand.of_group(&name).filter(|share| counts(share)).map(|share| share.held).sum()
-    };
-    if set.shares_a_domain() || (set.requires_one_domain() && held(|_| true) > 0) {
-        return Err(Hold::Topology);
-    }
-    let unit = burst::unit(&set, group.hosts());
-    if missing < unit {
-        return Err(Hold::PartOfASlice(unit));
-    }
-    check_topology(&set).map_err(CannotQueue::from)?;
-
-    let placed = group.pod_count().saturating_sub(missing);
-    let below_minimum = group.min_pod_count().saturating_sub(placed);
-    let class = subject.burst_class.filter(|_| below_minimum == 0);
-    let waiting = core.cluster_queue().and_then(|queue| context.catalog.contended.get(queue));
-    if let Some(waiting) = waiting.filter(|_| class.is_some()) {
-        return Err(Hold::Yielding(waiting.clone()));
-    }
-    let need = Need {
-        missing: if class == subject.burst_class { missing } else { below_minimum },
-        beyond_core: group.pod_count().saturating_sub(held(|share| !share.workload.is_burst())),
-        hosts: group.hosts(),
-        is_checked: !core.status.admission_checks.is_empty(),
-        bound: reservation.request_for(&name).and_then(|asked| burst::bound(asked, context)),
-    };
-    need.size(&mut set);
-    Ok(Some(burst::desired(set, class, core, claim, context)?))
+    steps.append(&mut plan.changes);
+    steps.extend(creation(facts, plan.additions));
+    let wake_at = plan.deadlines.into_iter().filter_map(Deadline::pending).min();
+    Outcome { steps: Step::merged(steps), wake_at, obstacle: None }
 }
 
-/// The group's PodSet, as its new pods really are.
-fn next_pods(
-    Facts { pods, context, .. }: &Facts,
-    cluster: &Ray,
-    core: &Workload,
-    name: &str,
-) -> Option<PodSet> {
-    let rules = context.rules(&cluster.meta.namespace);
-    let mut set = worker_set(&suspend::unplaced(cluster), name, &rules)?;
-    // A pod's selectors cannot be changed, so a template that is on a flavor keeps its pods there.
-    let placed = &cluster.template(name)?.spec;
-    let is_tied = placed.node_selector != set.template.spec.node_selector;
-    set.template.spec.node_selector.clone_from(&placed.node_selector);
-    set.template.spec.tolerations.clone_from(&placed.tolerations);
-    // Topology and admission checks would hold real nodes to that affinity.
-    if is_tied && !core.has_topology(name) && core.status.admission_checks.is_empty() {
-        burst::keep_off_other_flavors(&mut set, context.catalog);
+#[derive(Default)]
+struct Plan<'a> {
+    /// The UIDs of the waiting bursts that are still wanted.
+    kept: BTreeSet<&'a str>,
+    changes: Vec<Step>,
+    /// They have no names yet.
+    additions: Vec<Workload>,
+    deadlines: Vec<Deadline>,
+}
+
+impl<'a> Plan<'a> {
+    /// While it `gives_way`, its bursts are on hold, which keeps their place in the queue.
+    fn ask(&mut self, facts: &Facts<'a>, need: &Need, draft: &Workload, gives_way: bool) {
+        let Facts { reservation, context, .. } = facts;
+        let mut queued = reservation.requests_for(&need.set.name);
+        queued.retain(|asked| {
+            asked.is_optional() == draft.is_optional()
+                && (desired_workload::is_same(asked, draft)
+                    || burst::is_for_the_same_pods(asked, draft))
+        });
+        let most_for_first = queued.first().and_then(|first| self.bound(facts, first));
+        let before: Vec<u32> = queued.iter().map(|asked| count(asked)).collect();
+        let sized = |count: u32| {
+            let mut burst = draft.clone();
+            burst.spec.pod_sets = vec![need.sized(count)];
+            burst
+        };
+        for (index, wanted) in need.counts(&before, most_for_first).into_iter().enumerate() {
+            let Some(&asked) = queued.get(index) else {
+                if !gives_way {
+                    self.additions.push(sized(wanted));
+                }
+                continue;
+            };
+            if wanted == 0 {
+                continue;
+            }
+            self.kept.insert(&asked.meta.uid);
+            let is_up_to_date = count(asked) == wanted
+                && asked.spec.priority == draft.spec.priority
+                && desired_workload::is_same(asked, draft);
+            if !is_up_to_date {
+                let mut desired = sized(wanted);
+                // Kueue drops it if `PartialAdmission` is off, and its absence tells us so.
+                if !takes_a_part(asked) {
+                    desired.spec.pod_sets.iter_mut().for_each(|set| set.min_count = None);
+                }
+                self.changes.push(update(asked, &desired, &context.config.label_keys_to_copy));
+            } else if gives_way {
+                self.changes.extend(hold(asked, context.now));
+            } else {
+                self.changes.extend(make_admissible(asked, context.now));
+            }
+        }
     }
-    // Pods that wait may have been made from an earlier, larger template.
-    for pod in pods.waiting.iter().filter(|pod| pod.pod_set == name) {
-        pod.enlarge(&mut set);
+
+    /// Where Kueue cannot grant a part, we find one by halving the first burst after each refusal.
+    fn bound(&mut self, Facts { demand, context, .. }: &Facts, first: &Workload) -> Option<u32> {
+        if takes_a_part(first) {
+            return None;
+        }
+        // While Kueue is admitting one burst after another, an earlier refusal says nothing.
+        let name = &first.spec.pod_sets.first()?.name;
+        let bursts = demand.of_group(name).filter(|share| share.is_burst);
+        let last_grant = bursts.filter_map(|share| share.workload.reserved_at()).max();
+        let end_of_grants = context.deadline(last_grant, PATIENCE);
+        // Kueue says nothing to a Workload that is just like one that it has refused.
+        let sizes_tried = i32::try_from(first.meta.generation.clamp(1, 20)).unwrap_or(1);
+        let since = last_grant.max(first.meta.creation_timestamp);
+        let end_of_silence = context.deadline(since, PATIENCE * sizes_tried);
+        self.deadlines.extend([end_of_grants, end_of_silence]);
+
+        let is_refused = first.refusal().is_some() || end_of_silence.has_passed();
+        if is_refused && first.is_in_line() && end_of_grants.pending().is_none() {
+            Some(count(first) / 2)
+        } else {
+            Some(count(first))
+        }
     }
-    Some(set)
+}
+
+fn count(burst: &Workload) -> u32 {
+    burst.spec.pod_sets.first().map_or(0, |set| set.count)
+}
+
+fn takes_a_part(burst: &Workload) -> bool {
+    burst.spec.pod_sets.iter().any(|set| set.min_count.is_some())
+}
+
+/// One step, so that the bursts join their queue together.
+fn creation(
+    Facts { claim, reservation, context, .. }: &Facts,
+    bursts: Vec<Workload>,
+) -> Option<Step> {
+    let names = burst::unused_names(reservation.main()?, claim).ok()?;
+    let total: Resources = bursts.iter().map(Workload::total_charge).sum();
+    let creations = bursts.into_iter().zip(names).map(|(mut burst, name)| {
+        burst.meta.name = name;
+        create(burst, context.catalog)
+    });
+    let step = Step::merged(creations).into_iter().next()?;
+    let event = Event::normal(Reason::Growing, format!("Asked for {total} more, to grow"));
+    Some(step.with_event(event))
 }

@@ -20,8 +20,11 @@ pub fn clear_spent_workloads(
     Facts { claim, subject, reservation, context, .. }: &Facts,
 ) -> Option<Step> {
     let is_spent = |workload: &&&Workload| {
+        if workload.has_reservation() && workload.is_burst() {
+            return false;
+        }
         workload.meta.label(keys::CLAIM).is_some()
-            && !reservation.all().any(|held| held.meta.uid == workload.meta.uid)
+            && !reservation.workloads.iter().any(|core| core.meta.uid == workload.meta.uid)
     };
     let has_ended = subject.ending.is_some() && reservation.is_empty();
     claim.workloads.iter().filter(is_spent).find_map(|workload| {
@@ -58,15 +61,27 @@ pub fn label_workloads(Facts { claim, context, .. }: &Facts) -> Option<Step> {
     })
 }
 
-/// Pods that were not placed by us get our label, to be found by after their cluster is gone.
+/// A pod that we did not place, or that has lost a label, gets our labels. It is found by them after
+/// its cluster is gone.
 pub fn label_pods(Facts { claim, reservation, .. }: &Facts) -> Option<Step> {
     reservation.main()?;
-    let unlabelled =
-        claim.pods.iter().filter(|pod| !pod.ended && pod.meta.label(keys::CLAIM).is_none());
     let label = |pod: &&Pod| {
-        Write::edit_pod(pod, |pod| pod.meta_mut().labels.set(keys::CLAIM, &claim.id.uid))
+        let unnamed_burst = match pod.meta.label(keys::BURST_UID) {
+            None => reservation.burst_of(pod),
+            Some(_) => None,
+        };
+        if pod.ended || (pod.meta.label(keys::CLAIM).is_some() && unnamed_burst.is_none()) {
+            return None;
+        }
+        Some(Write::edit_pod(pod, |pod| {
+            let labels = &mut pod.meta_mut().labels;
+            labels.set(keys::CLAIM, &claim.id.uid);
+            if let Some(burst) = unnamed_burst {
+                labels.set(keys::BURST_UID, &burst.meta.uid);
+            }
+        }))
     };
-    Step::batch(Action::LabelPods, unlabelled.map(label))
+    Step::batch(Action::LabelPods, claim.pods.iter().filter_map(label))
 }
 
 /// Kueue leaves its `afterDeactivatedByKueue` for each integration to carry out.

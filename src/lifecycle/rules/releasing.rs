@@ -5,42 +5,48 @@ use serde_json::json;
 
 use super::workloads::{discard, finish, finish_if_out_of_sync, stays_deactivated, withdraw};
 use crate::api::{Condition, ConditionType, Ray, Resources, Workload, Write, keys};
-use crate::claim::desired_workload;
+use crate::claim::{Share, desired_workload};
 use crate::lifecycle::{Facts, Phase};
 use crate::step::{Action, Event, Reason, Step};
 
 /// What does not run has no use for more quota.
 pub fn withdraw_requests(facts @ Facts { reservation, .. }: &Facts) -> Vec<Step> {
     let slices = reservation.pending.iter().filter(|_| !reservation.is_empty());
-    slices.chain(&reservation.requests).map(|request| withdraw(facts, request)).collect()
+    Step::merged(slices.chain(&reservation.requests).map(|request| withdraw(facts, request)))
 }
 
 /// Returns the quota of pods that have left and are not coming back.
-pub fn reclaim(facts @ Facts { reservation, phase, .. }: &Facts) -> Vec<Step> {
-    // A core that has yet to start is needed whole.
-    let is_in_use = |workload: &&Workload| workload.is_burst() || *phase != Phase::Reserved;
-    reservation
-        .all()
-        .filter(is_in_use)
-        .filter_map(|workload| reclaim_from(facts, workload))
+pub fn reclaim(facts @ Facts { demand, phase, .. }: &Facts) -> Vec<Step> {
+    let may_shrink = |shares: &&[Share]| {
+        // A core that has yet to start is needed whole.
+        shares.iter().any(|share| {
+            share.spare() > 0
+                && (share.is_burst || *phase != Phase::Reserved)
+                && !facts.keeps_places_of(share.workload)
+        })
+    };
+    demand
+        .by_workload()
+        .filter(may_shrink)
+        .filter_map(|shares| reclaim_from(facts, shares))
         .collect()
 }
 
-fn reclaim_from(Facts { claim, demand, .. }: &Facts, workload: &Workload) -> Option<Step> {
+/// Takes the shares of one Workload.
+fn reclaim_from(Facts { claim, demand, .. }: &Facts, shares: &[Share]) -> Option<Step> {
     // Its copy in the worker cluster runs for as long as the Workload has its reservation.
     if claim.subject.is_some_and(Ray::is_dispatched) {
         return None;
     }
-    let shares =
-        || demand.shares.iter().filter(|share| share.workload.meta.uid == workload.meta.uid);
-    let spare = || shares().filter(|share| share.spare() > 0);
-    spare().next()?;
+    let spare = || shares.iter().filter(|share| share.spare() > 0);
+    let workload = spare().next()?.workload;
     let write = Write::status(workload, |status| {
         spare().for_each(|share| status.reclaim(&share.set.name, share.set.count - share.needed));
     });
     // One event, after the last worker, stands for all that have left.
     let event = (!demand.is_shrinking).then(|| {
-        let gone = || shares().map(|share| (share.set, share.returned())).filter(|(_, n)| *n > 0);
+        let gone =
+            || shares.iter().map(|share| (share.set, share.returned())).filter(|(_, n)| *n > 0);
         let total: Resources = gone().map(|(set, n)| set.template.spec.requests().times(n)).sum();
         let names = gone().map(|(set, n)| format!("{n} of {}", set.name)).join(", ");
         Event::normal(Reason::QuotaReturned, format!("Returned {total} so far ({names})"))
@@ -60,7 +66,7 @@ pub fn release(facts @ Facts { reservation, pods, demand, .. }: &Facts) -> Optio
     Some(step.giving_quota_back())
 }
 
-fn give_up(facts @ Facts { claim, subject, context, .. }: &Facts, main: &Workload) -> Step {
+fn give_up(facts @ Facts { claim, subject, demand, context, .. }: &Facts, main: &Workload) -> Step {
     let message = "The last pod is gone; its quota is released";
     let released = |more: &str| Event::normal(Reason::QuotaReleased, format!("{message}{more}"));
     if main.meta.is_terminating() {
@@ -81,11 +87,12 @@ fn give_up(facts @ Facts { claim, subject, context, .. }: &Facts, main: &Workloa
         return requeue(facts, main).with_event(released(", and it is back in its queue"));
     }
     // Discarding takes two steps, and this frees the quota with the first.
-    reclaim_from(facts, main).unwrap_or_else(|| discard(main))
+    let shares = demand.by_workload().next().unwrap_or_default();
+    reclaim_from(facts, shares).unwrap_or_else(|| discard(main))
 }
 
 /// Clears the reservation and puts the Workload back in its queue, as Kueue expects of us.
-fn requeue(Facts { claim, subject, pods, context, .. }: &Facts, workload: &Workload) -> Step {
+pub fn requeue(Facts { claim, subject, pods, context, .. }: &Facts, workload: &Workload) -> Step {
     let now = context.now;
     let stopped = ("Stopped", "The Ray object was stopped");
     let (reason, message) =
@@ -94,6 +101,7 @@ fn requeue(Facts { claim, subject, pods, context, .. }: &Facts, workload: &Workl
     let requeues = matches!(reason, "Preempted" | "NodeFailures" | "Stopped");
     // On hold, it cannot be admitted again before it is brought up to date.
     let is_ready = subject.wants_to_run
+        && !workload.is_burst()
         && !pods.block_start
         && desired_workload::is_up_to_date(workload, claim, subject, context);
     let state = if is_ready { "Pending" } else { "OnHold" };

@@ -2,21 +2,28 @@
 
 use std::collections::BTreeSet;
 
+use jiff::SignedDuration;
 use serde_json::json;
 
 use super::Outcome;
+use super::releasing::requeue;
 use super::workloads::discard;
-use crate::api::{Condition, ConditionType, Kind, Pod, Ray, Verb, Write, keys};
-use crate::claim::{Deadline, Share, burst};
+use crate::api::{Condition, Kind, Pod, Ray, Started, Verb, WorkerGroup, Write, keys};
+use crate::claim::{Deadline, Share, suspend};
 use crate::lifecycle::{Facts, Phase};
 use crate::step::{Action, Event, Reason, Step};
+
+/// What made an admission check reject a burst, such as a lack of machines, is likely to last a while.
+const COOLDOWN: SignedDuration = SignedDuration::from_mins(2);
 
 /// Deletes the workers whose burst is evicted, deleted or gone.
 pub fn remove_workers(Facts { claim, reservation, pods, phase, .. }: &Facts) -> Vec<Step> {
     let has_lost_quota = |pod: &&Pod| {
-        pod.meta.label(keys::BURST_UID).is_some()
-            && !pod.meta.is_terminating()
-            && reservation.burst_of(pod).is_none_or(|burst| burst.is_revoked())
+        let is_revoked = match reservation.burst_of(pod) {
+            Some(burst) => burst.is_revoked(),
+            None => pod.meta.label(keys::BURST_UID).is_some(),
+        };
+        is_revoked && !pod.meta.is_terminating()
     };
     let leaving: Vec<&Pod> = pods.present.iter().copied().filter(has_lost_quota).collect();
     let deletions = leaving.iter().map(|pod| Write::delete(Kind::Pod, &pod.meta));
@@ -55,32 +62,37 @@ fn tell_autoscaler(cluster: &Ray, leaving: &[&Pod], all: &[&Pod]) -> Option<Step
         .then(|| Step::edit_ray(Action::ScaleDown, cluster, |cluster| *cluster = after))
 }
 
-/// Ends each burst that has no pod, and none to come.
-pub fn release_bursts(Facts { demand, context, phase, .. }: &Facts) -> Vec<Step> {
-    let release = |Share { workload: burst, .. }: &Share| match burst.eviction() {
-        // Finishing it frees its quota, and leaves a record to count the cooldown from.
-        Some(Condition { reason, message, .. })
-            if *phase == Phase::Running && !burst.meta.is_terminating() =>
-        {
-            let finished = Condition::new(ConditionType::FINISHED, true, reason, message);
-            Step::new(Action::Finish, Write::condition(burst, finished, context.now))
+/// Ends the reservation of each burst that has no pod, and none to come.
+pub fn release_bursts(facts @ Facts { demand, phase, .. }: &Facts) -> Vec<Step> {
+    let release = |Share { workload: burst, .. }: &Share| {
+        // A new burst would escape Kueue's backoff, or undo a deactivation.
+        let is_kept =
+            burst.failed_attempt().is_some() || (burst.eviction().is_some() && !burst.is_active());
+        if is_kept && *phase == Phase::Running && !burst.meta.is_terminating() {
+            requeue(facts, burst)
+        } else {
+            discard(burst)
         }
-        _ => discard(burst),
     };
     let empty = demand.of_bursts().filter(|share| share.needed == 0);
-    empty.map(|share| release(share).giving_quota_back()).collect()
+    Step::merged(empty.map(|share| release(share).giving_quota_back()))
 }
 
-/// Deletes finished bursts, after which their groups may grow again.
+/// Deletes the bursts that an admission check has rejected, after which their groups ask again.
 pub fn end_cooldown(Facts { claim, context, phase, .. }: &Facts) -> Outcome {
     let mut outcome = Outcome::default();
-    for burst in claim
-        .workloads
-        .iter()
-        .filter(|w| w.is_burst() && w.is_finished() && !w.meta.is_terminating())
-    {
-        let is_of_use = *phase == Phase::Running && burst.eviction().is_some();
-        match if is_of_use { burst::end_of_cooldown(burst, context) } else { Deadline::Passed } {
+    for burst in claim.workloads.iter().filter(|w| !w.has_reservation() && w.is_burst()) {
+        let end = if burst.meta.is_terminating() {
+            Deadline::Never
+        } else if let Some(rejection) = burst.rejection() {
+            context.deadline(rejection.last_transition_time, COOLDOWN)
+        } else if burst.is_finished() && (burst.is_active() || *phase != Phase::Running) {
+            // Version 0.2.0 finished each evicted burst.
+            Deadline::Passed
+        } else {
+            Deadline::Never
+        };
+        match end {
             Deadline::Passed => outcome.steps.push(discard(burst)),
             later => outcome.wake_at = outcome.wake_at.into_iter().chain(later.pending()).min(),
         }
@@ -88,16 +100,41 @@ pub fn end_cooldown(Facts { claim, context, phase, .. }: &Facts) -> Outcome {
     outcome
 }
 
+/// KubeRay never clears `workersToDelete`, and asks the API server about each name again and again.
+pub fn forget_deleted_workers(Facts { claim, .. }: &Facts) -> Option<Step> {
+    let cluster = claim.running_clusters().next()?;
+    let mut named =
+        cluster.worker_groups().iter().flat_map(WorkerGroup::workers_to_delete).peekable();
+    named.peek()?;
+    let started = cluster.started().filter(|started| started.named_workers)?;
+    let existing: BTreeSet<&String> = claim.pods.iter().map(|pod| &pod.meta.name).collect();
+    if named.any(|name| existing.contains(name)) {
+        return None;
+    }
+    Some(Step::edit_ray(Action::ForgetWorkers, cluster, |cluster| {
+        for group in cluster.cluster_mut().into_iter().flat_map(|spec| &mut spec.worker_group_specs)
+        {
+            if !group.workers_to_delete().is_empty() {
+                group.set_workers_to_delete(Vec::new());
+            }
+        }
+        suspend::place(cluster, &Started { named_workers: false, ..started });
+    }))
+}
+
 /// KubeRay removes any worker that it likes, and the minimum must not be left on optional bursts.
 pub fn move_pods_to_core(Facts { demand, .. }: &Facts) -> Option<Step> {
-    let moves = demand.shares.iter().filter(|core| core.room() > 0).flat_map(|core| {
-        let bursts = demand.of_group(&core.set.name).filter(|burst| core.can_take_over(burst));
-        bursts.flat_map(Share::staying).take(core.room() as usize).map(|pod| {
-            let (labels, annotations) =
-                (json!({keys::BURST_UID: null}), json!({keys::WORKLOAD: core.workload.meta.name}));
-            let body = json!({"metadata": {"labels": labels, "annotations": annotations}});
-            Write::merge(Verb::MergePatch, Kind::Pod, &pod.meta, body)
-        })
-    });
+    let moves =
+        demand.shares.iter().filter(|core| !core.is_burst && core.room() > 0).flat_map(|core| {
+            let bursts = demand.of_group(&core.set.name).filter(|burst| core.can_take_over(burst));
+            bursts.flat_map(Share::staying).take(core.room() as usize).map(|pod| {
+                let (labels, annotations) = (
+                    json!({keys::BURST_UID: null}),
+                    json!({keys::WORKLOAD: core.workload.meta.name}),
+                );
+                let body = json!({"metadata": {"labels": labels, "annotations": annotations}});
+                Write::merge(Verb::MergePatch, Kind::Pod, &pod.meta, body)
+            })
+        });
     Step::batch(Action::MovePods, moves)
 }

@@ -69,7 +69,7 @@ fn resume(
             for set in gated.iter().filter(|set| ray.template(set).is_some()) {
                 started.gate(set).labels.set(keys::CLAIM, &claim.id.uid);
             }
-            started.at_minimum = subject.awaits_whole_cluster && subject.burst_class.is_some();
+            started.at_minimum = subject.awaits_whole_cluster && subject.starts_at_minimum;
             if started.at_minimum {
                 *ray = at_minimum(ray.clone());
             }

@@ -24,6 +24,7 @@ mod waiting;
 use insta::assert_snapshot;
 use serde_json::json;
 use support::shapes::*;
+use support::stand_in::merged;
 
 use super::RULES;
 use crate::api::keys;

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Outcome;
-use super::growth::{self, Hold};
 use crate::api::{Ray, WorkerGroup, keys};
 use crate::lifecycle::Facts;
+use crate::lifecycle::needs::{self, Hold};
 use crate::lifecycle::notices::{end_of_silence, unready_checks, why_it_waits};
 use crate::step::{Action, Event, Reason, Step};
 
@@ -28,8 +28,12 @@ pub fn report_waiting_workers(
     let (mut groups, mut obstacle) = (BTreeMap::new(), None);
     for group in cluster.worker_groups().iter().filter(|group| group.is_gated()) {
         let name = group.pod_set();
-        let unchecked = demand.of_group(&name).filter(|share| !share.workload.is_admitted());
-        let unchecked = unchecked.filter(|share| share.workload.is_burst() && share.takes_new_pods);
+        let unchecked = demand.of_group(&name).filter(|share| {
+            share.is_burst
+                && share.takes_new_pods
+                && !share.is_full()
+                && !share.workload.is_admitted()
+        });
         let pods = demand.missing.get(&name).unwrap_or(&0)
             + unchecked.map(|share| share.needed).sum::<u32>();
         if pods == 0 {
@@ -65,10 +69,25 @@ fn why(
     warning: &mut Option<Event>,
 ) -> Option<(&'static str, String)> {
     let name = group.pod_set();
-    let Err(hold) = growth::request(facts, cluster, group) else {
-        let refused = reservation.request_for(&name).and_then(|asked| why_it_waits(facts, asked));
-        let checked = || demand.of_group(&name).find_map(|share| unready_checks(share.workload));
-        return refused.map(|why| ("Quota", why)).or_else(|| Some(("AdmissionChecks", checked()?)));
+    let requests = reservation.requests_for(&name);
+    let hold = match needs::of_group(facts, cluster, group) {
+        Err(hold) => Some(hold),
+        Ok(all) if !all.is_empty() && all.iter().all(|(need, _)| need.class.is_some()) => {
+            needs::yielding_to(facts).cloned().map(Hold::Yielding)
+        }
+        Ok(_) => None,
+    };
+    let backing_off = requests.iter().filter(|asked| !asked.is_in_line());
+    let failure = backing_off.filter_map(|asked| asked.failed_attempt()).next();
+    let Some(hold) = hold.or(failure.map(|eviction| Hold::Evicted(eviction.reason.clone()))) else {
+        // Kueue may answer for any one of several bursts that are alike.
+        let explained =
+            requests.iter().find(|asked| asked.refusal().is_some()).or(requests.first());
+        if let Some(why) = explained.and_then(|asked| why_it_waits(facts, asked)) {
+            return Some(("Quota", why));
+        }
+        let checks = demand.of_group(&name).find_map(|share| unready_checks(share.workload))?;
+        return Some(("AdmissionChecks", checks));
     };
     if matches!(hold, Hold::CannotQueue(_) | Hold::Topology) {
         let message = format!("The worker group {} cannot grow: {hold}", group.group_name);

@@ -33,7 +33,7 @@ pub fn create(mut desired: Workload, catalog: &Catalog) -> Step {
     Step::new(Action::CreateWorkload, Write::create(&desired))
 }
 
-fn update(waiting: &Workload, desired: &Workload, copied_labels: &[String]) -> Step {
+pub fn update(waiting: &Workload, desired: &Workload, copied_labels: &[String]) -> Step {
     let ours = [keys::ELASTIC, keys::SLICE_REPLACES, keys::FIRST_SLICE, keys::FINGERPRINT];
     let (old, new) = (&waiting.meta, &desired.meta);
     // In a merge patch, the keys that `new` lacks are null, which removes them.

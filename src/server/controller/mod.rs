@@ -60,7 +60,7 @@ pub async fn run(state: &Arc<State>, inbox: &Inbox, admits: bool) {
         reconcile_claims(&reconciler, inbox),
         drain::run(&reconciler),
         idle::run(&reconciler),
-        contention::run(state, inbox),
+        contention::run(&reconciler, inbox),
         admission
     );
 }

@@ -153,11 +153,15 @@ impl Webhook {
             request.wrapper =
                 found.map_err(|error| Denial::Lookup(format!("the owner of {new}"), error))?;
         }
+        let cache = self.state.cache.read();
+        if let Some(old) = &old
+            && admission::needs_pods(&request)
+        {
+            request.pods = cache.claim(&ClaimId::of(old)).pods;
+        }
         let mut accepted = admission::review(&request, &context)?;
         if let Some(old) = old.as_ref().filter(|old| rollout::gains_our_gate(old, &accepted.object))
-            && rollout::awaits_new_leader(
-                &self.state.cache.read().claim(&ClaimId::of(old)).workloads,
-            )
+            && rollout::awaits_new_leader(&cache.claim(&ClaimId::of(old)).workloads)
         {
             rollout::gate_as_released(old, &mut accepted.object);
         }

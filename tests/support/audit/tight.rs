@@ -29,7 +29,7 @@ pub fn tight(objects: &[&Value], terms: &Terms) -> Result<(), String> {
         let members = objects.iter().copied().filter(|object| claim_of(object) == id).collect();
         let claim = Claim { id, members, terms };
         let held = held(claim.all("Workload"));
-        for (set, share) in &held {
+        for (set, share) in held.iter().filter(|(set, _)| !claim.must_keep_places(set)) {
             if let Some(spare) = share.beyond(&claim.need(set, &held)) {
                 return Err(format!("Tight: {set} of claim {id} holds spare quota for {spare}"));
             }
@@ -99,6 +99,24 @@ impl<'a> Claim<'a> {
             need.amounts = need.amounts.raised_to(&self.cleanup_pod().unwrap_or_default());
         }
         need
+    }
+
+    /// Kueue miscounts a Workload that has both a topology and reclaimable pods, so a running
+    /// cluster may keep such a Workload whole. A burst of one pod has no part to keep.
+    fn must_keep_places(&self, set: &str) -> bool {
+        let keeps_them = |workload: &Value| {
+            let assigned = items(&workload["status"]["admission"]["podSetAssignments"]);
+            let has_topology = assigned.iter().any(|each| {
+                each["topologyAssignment"].is_object() || each["delayedTopologyRequest"].is_string()
+            });
+            let is_core = label(workload, "rayquota.dev/burst").is_empty();
+            let has_a_part = |each: &Value| each["name"] == set && (is_core || each["count"] != 1);
+            holds_quota(workload) && has_topology && assigned.iter().any(has_a_part)
+        };
+        let has_job = self.all("RayJob").next().is_some();
+        self.all("RayCluster").any(is_on)
+            && (!has_job || self.job_that_goes_on().is_some())
+            && self.all("Workload").any(keeps_them)
     }
 
     /// Its quota is reserved, and its pods will come once the admission checks pass.

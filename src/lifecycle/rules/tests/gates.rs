@@ -58,3 +58,10 @@ fn a_burst_whose_nodes_contradict_the_template_is_deactivated() {
     let checked = admitted.edit("burst", json!({"status": {"admissionChecks": checks}}));
     assert_eq!(checked.after("ungate_pods").get("burst")["spec"]["active"], false);
 }
+
+#[test]
+fn the_waiting_pod_of_a_removed_group_stays_at_its_gate() {
+    let granted = growing(2).asked("burst").admit("burst");
+    let removed = granted.edit("x", json!({"spec": {"workerGroupSpecs": []}}));
+    assert_snapshot!(removed.outcome("ungate_pods"), @"Running: nothing");
+}

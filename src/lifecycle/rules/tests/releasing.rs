@@ -145,3 +145,38 @@ fn one_event_stands_for_all_the_workers_that_leave() {
     event QuotaReturned: Returned cpu 2, memory 1Gi so far (2 of workers)
     ");
 }
+
+#[test]
+fn a_workload_with_a_topology_keeps_its_places_while_its_cluster_runs() {
+    for field in ["topologyAssignment", "delayedTopologyRequest"] {
+        let shrunk = Scene::cluster(with_workers(2)).running().scale("workers", 1).acknowledged();
+        let placed = shrunk.without("workers-1").change("main", |core| {
+            core["status"]["admission"]["podSetAssignments"][1][field] = "Pending".into();
+        });
+        assert_eq!(placed.outcome("reclaim"), "Running: nothing");
+        let notices =
+            placed.with_facts(|facts| crate::lifecycle::decide(facts.claim, facts.context).notices);
+        assert!(
+            notices[0].message.starts_with("cpu 1, memory 512Mi stays reserved for no pod"),
+            "{notices:?}"
+        );
+        assert!(
+            !placed
+                .scale("workers", 2)
+                .gate_group("workers", keys::QUOTA_GATE)
+                .due()
+                .contains(&"grow")
+        );
+        assert!(placed.evict("main", "Preempted").suspend("x", true).due().contains(&"reclaim"));
+    }
+}
+
+#[test]
+fn an_evicted_cluster_asks_for_the_size_that_it_started_with() {
+    let stopped = Scene::cluster(plain()).running().scale("workers", 10).evict("main", "Preempted").after("stop").without_pods();
+    let requeued = stopped.after("release");
+    assert_eq!(requeued.due(), [""; 0]);
+    let started = requeued.admit("main").condition("main", "Evicted", false, "").after("start");
+    assert!(started.due().contains(&"grow"));
+    assert_eq!(started.get("x")["spec"]["workerGroupSpecs"][0]["replicas"], 10);
+}

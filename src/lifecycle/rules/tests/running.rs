@@ -72,10 +72,35 @@ fn the_bursts_of_a_prebuilt_workload_follow_its_priority_and_not_the_label() {
     let burst = running.workload("more", &[("workers", 1)]).label("more", keys::BURST, "needed");
     let grown = burst.edit("more", urgent).admit("more");
     assert_snapshot!(grown.outcome("follow_priority"), @"Running: nothing");
+    assert_snapshot!(grown.outcome("follow_core_priority"), @"Running: nothing");
 }
 
 #[test]
 fn a_reservation_with_no_priority_class_cannot_be_given_one() {
     let running = Scene::cluster(plain()).add(urgent_class()).running();
     assert_snapshot!(running.label("x", keys::PRIORITY_CLASS, "urgent").outcome("follow_priority"), @"Running: nothing");
+}
+
+#[test]
+fn a_burst_is_ready_once_it_has_quota_unless_every_pod_must_count() {
+    let mut scene = growing(2).asked("burst");
+    assert_snapshot!(scene.outcome("report_bursts_ready"), @"Running: nothing");
+    assert_snapshot!(scene.reserve("burst").outcome("report_bursts_ready"), @"
+    Running: pods-ready
+    patch Workload/burst
+      + status.conditions[PodsReady]: True (Started)
+    ");
+    scene.config.pods_ready_after_start = PodsReady::All;
+    assert_eq!(scene.after("report_readiness").admit("burst").due(), ["ungate_pods"]);
+}
+
+#[test]
+fn a_burst_that_runs_follows_its_core_down() {
+    let grown = optional(growing(2)).asked("burst").admit("burst");
+    assert_snapshot!(grown.outcome("follow_core_priority"), @"Running: nothing");
+    assert_snapshot!(grown.edit("main", json!({"spec": {"priority": -2000}})).outcome("follow_core_priority"), @"
+    Running: set-priority
+    patch Workload/burst
+      ~ spec.priority: -1000 -> -2000
+    ");
 }

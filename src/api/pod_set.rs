@@ -1,0 +1,48 @@
+//! One kind of pod in a Workload, and how many of it there are.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Resources, Role, Template, TopologyRequest, keys};
+
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PodSet {
+    pub name: String,
+    pub count: u32,
+    pub min_count: Option<u32>,
+    pub template: Template,
+    pub topology_request: Option<TopologyRequest>,
+}
+
+impl PodSet {
+    pub fn role(&self) -> Role {
+        // The label tells a worker group that is called "submitter" from a real submitter.
+        let labelled = self.template.meta().labels.text(keys::RAY_NODE_TYPE);
+        Role::named(labelled.unwrap_or(&self.name)).unwrap_or(Role::Worker)
+    }
+
+    /// Whether it asks for a topology, and does not only number its pods.
+    pub fn asks_for_topology(&self) -> bool {
+        let request = self.topology_request.as_ref();
+        request.is_some_and(|request| request.has_mode() || request.slice_size().is_some())
+    }
+
+    pub fn requires_one_domain(&self) -> bool {
+        self.topology_request.as_ref().is_some_and(|request| request.required.is_some())
+    }
+
+    /// Whether Kueue places it together with another PodSet, which only one Workload can ask for.
+    pub fn shares_a_domain(&self) -> bool {
+        self.topology_request.as_ref().is_some_and(|request| request.pod_set_group_name.is_some())
+    }
+
+    /// Whether some of its pods may be placed apart from the others.
+    pub fn can_burst(&self) -> bool {
+        !self.requires_one_domain() && !self.shares_a_domain()
+    }
+
+    pub fn total(&self) -> Resources {
+        self.template.spec.requests().times(self.count)
+    }
+}

@@ -1,0 +1,112 @@
+//! The bursts that we would ask for. Each is a Workload of one PodSet, for workers that the core has
+//! no place for.
+
+mod sizes;
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+pub use sizes::{Need, unit};
+
+use super::Context;
+use super::desired_workload::{self, CannotQueue, WorkloadBuilder};
+use crate::api::{Kind, PodSet, StringMap, TopologyRequest, Workload, items, keys};
+use crate::cache::{Absence, Catalog, Claim};
+use crate::podsets::growth;
+
+/// Kueue compares a PodSet's node selector only with the labels that a flavor has, so it would grant
+/// pods that are tied to one flavor's nodes the quota of another that has other keys. This rules those out.
+pub fn keep_off_other_flavors(set: &mut PodSet, catalog: &Catalog) {
+    let spec = &mut *set.template.spec;
+    let is_unrelated =
+        |labels: &&StringMap| labels.keys().all(|key| !spec.node_selector.contains_key(key));
+    let keys: BTreeSet<&str> = catalog
+        .flavors()
+        .map(|flavor| &flavor.node_labels)
+        .filter(is_unrelated)
+        .flat_map(StringMap::keys)
+        .collect();
+    if keys.is_empty() {
+        return;
+    }
+    let absent = keys.iter().map(|key| json!({"key": key, "operator": "DoesNotExist"}));
+    let field = "requiredDuringSchedulingIgnoredDuringExecution";
+    let own: Vec<&Value> =
+        items(&spec.affinity["nodeAffinity"][field]["nodeSelectorTerms"]).collect();
+    let narrowed = |term: &Value| {
+        let all: Value = items(&term["matchExpressions"]).cloned().chain(absent.clone()).collect();
+        json!({"matchExpressions": all, "matchFields": items(&term["matchFields"]).collect::<Vec<_>>()})
+    };
+    let terms: Value = if own.is_empty() {
+        json!([narrowed(&Value::Null)])
+    } else {
+        own.into_iter().map(narrowed).collect()
+    };
+    json_patch::merge(
+        &mut spec.affinity,
+        &json!({"nodeAffinity": {field: {"nodeSelectorTerms": terms}}}),
+    );
+}
+
+/// That of the core, or that of `class` if it is lower. Kueue's preemption knows no owners, so a burst
+/// that outranked its core would evict it.
+pub fn priority(
+    class: Option<&str>,
+    core: &Workload,
+    catalog: &Catalog,
+) -> Result<i32, CannotQueue> {
+    let Some(name) = class else { return Ok(core.priority()) };
+    let kind = Kind::WorkloadPriorityClass;
+    match catalog.priority(kind, name) {
+        Ok(value) => Ok(value.min(core.priority())),
+        Err(Absence::Unread) => Ok(core.priority()),
+        Err(Absence::Missing) => Err(CannotQueue::NoPriorityClass { kind, name: name.to_owned() }),
+    }
+}
+
+/// What all of a need's bursts have in common, which is all but their names and counts.
+///
+/// It is in the core's queue, whatever the labels say by now, and has no time limit, since it ends
+/// with the core. It names no priority class, or Kueue would raise it whenever that class is raised.
+pub fn draft(
+    need: &Need,
+    core: &Workload,
+    claim: &Claim,
+    context: &Context,
+) -> Result<Workload, CannotQueue> {
+    let topology_request = need.set.topology_request.as_ref().map(TopologyRequest::unranked);
+    let set = PodSet { count: 0, min_count: None, topology_request, ..need.set.clone() };
+    let mut burst = WorkloadBuilder::of(claim)?.build(vec![set], context);
+    burst.meta.annotations.remove(keys::GATED_BY);
+    let label = if need.class.is_some() { Workload::OPTIONAL } else { "needed" };
+    burst.meta.labels.set(keys::BURST, label);
+    burst.spec.queue_name.clone_from(&core.spec.queue_name);
+    burst.spec.maximum_execution_time_seconds = None;
+    burst.spec.priority = Some(priority(need.class, core, context.catalog)?);
+    Ok(desired_workload::seal(burst, None))
+}
+
+/// Names that none of the claim's Workloads has. The same objects give the same names.
+pub fn unused_names<'a>(
+    core: &'a Workload,
+    claim: &'a Claim,
+) -> Result<impl Iterator<Item = String> + 'a, CannotQueue> {
+    let builder = WorkloadBuilder::of(claim)?;
+    let generation = claim.running_clusters().next().map_or(0, |cluster| cluster.meta.generation);
+    let names = (0_u32..)
+        .map(move |number| builder.name(Some(&format!("{}/{generation}/{number}", core.meta.uid))));
+    Ok(names.filter(|name| claim.workloads.iter().all(|other| other.meta.name != *name)))
+}
+
+/// Whether a burst that waits may be updated to the draft. Kueue's admission can land after an
+/// update that it has not seen, so the pods' size and nodes must not change in place.
+pub fn is_for_the_same_pods(asked: &Workload, draft: &Workload) -> bool {
+    let ([old], [new]) = (&asked.spec.pod_sets[..], &draft.spec.pod_sets[..]) else { return false };
+    let [old, new] = [old, new].map(|set| [PodSet { count: 1, ..set.clone() }]);
+    let (before, after) = (&old[0].template.spec, &new[0].template.spec);
+    before.tolerations == after.tolerations
+        && before.affinity == after.affinity
+        && growth(&old, &new).is_empty()
+        && growth(&new, &old).is_empty()
+}

@@ -148,6 +148,12 @@ rules:
   - get
   - create
 - apiGroups:
+  - ""
+  resources:
+  - events
+  verbs:
+  - list
+- apiGroups:
   - apiextensions.k8s.io
   resourceNames:
   - workloads.kueue.x-k8s.io
@@ -313,7 +319,8 @@ data:
 
     redisCleanup:
       # podSet: a PodSet of its own. head: raise the head's PodSet to cover it.
-      placement: podSet
+      # auto: head on a topology flavor, with node provisioning or under a LimitRange's minimum.
+      placement: auto
 
     # How long after its grace period a terminating pod still holds quota.
     stuckPodTimeout: 10m
@@ -516,7 +523,7 @@ webhooks:
       values:
       - kube-system
       - rayquota-system
-  reinvocationPolicy: Never
+  reinvocationPolicy: IfNeeded
   rules:
   - apiGroups:
     - ray.io

@@ -330,6 +330,7 @@ fn the_webhook_lets_no_new_cluster_or_job_start() {
             .as_str()
             .map_or(b"[]".to_vec(), |patch| BASE64_STANDARD.decode(patch).unwrap());
         let patch: json_patch::Patch = serde_json::from_slice(&patch).unwrap();
+        let is_new = old.is_none() && new["status"].is_null();
         // The API server would refuse the user's write.
         if let Err(error) = json_patch::patch(&mut new, &patch) {
             assert!(!has_shape_of(&sample, &new), "{patch} does not apply to {new}: {error}");
@@ -337,7 +338,6 @@ fn the_webhook_lets_no_new_cluster_or_job_start() {
         }
         let is_queued =
             new["metadata"]["labels"][keys::QUEUE].as_str().is_some_and(|queue| !queue.is_empty());
-        let is_new = old.is_none() && new["status"].is_null();
         let must_wait = is_queued && is_new && kind != Kind::RayService;
         assert!(!must_wait || new["spec"]["suspend"] == true, "{new}");
         must_wait

@@ -11,9 +11,10 @@
 //! admission, handback        what the webhook makes of a write; what detach undoes
 //! embedded, quota            the stand-in for Kueue; what fits a queue, and what is short
 //! lifecycle                  the phases, and the table of rules
-//! drain, idle                clusters that wait for their jobs; clusters that nobody uses
+//! drain, idle, rejected      clusters that wait for their jobs, that nobody uses, that KubeRay rejects
 //! claim                      what a claim asks for, has reserved and needs
 //! podsets, cache             Ray spec -> PodSets; observed objects -> claims
+//! validation                 what KubeRay is sure to reject
 //! step, config, input, duration, api
 //! ```
 
@@ -35,10 +36,12 @@ mod input;
 mod lifecycle;
 mod podsets;
 mod quota;
+mod rejected;
 mod report;
 mod server;
 #[cfg(test)]
 mod simulation;
 mod step;
+mod validation;
 
 pub use cli::main;

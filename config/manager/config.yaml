@@ -4,7 +4,8 @@ featureGates:
 
 redisCleanup:
   # podSet: a PodSet of its own. head: raise the head's PodSet to cover it.
-  placement: podSet
+  # auto: head on a topology flavor, with node provisioning or under a LimitRange's minimum.
+  placement: auto
 
 # How long after its grace period a terminating pod still holds quota.
 stuckPodTimeout: 10m

@@ -40,6 +40,10 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [get, create]
+  # KubeRay says only in an event that it rejects a RayCluster.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
   # Learn how many PodSets a Workload may have, and which KubeRay this is.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]

@@ -8,8 +8,8 @@ webhooks:
     sideEffects: None
     # While rayquota is down, nothing may start or grow unseen.
     failurePolicy: Fail
-    # A second pass would take our own `suspend: true` for the user's.
-    reinvocationPolicy: Never
+    # A later webhook may add the queue label, or a container.
+    reinvocationPolicy: IfNeeded
     clientConfig:
       service:
         name: rayquota-webhook

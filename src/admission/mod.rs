@@ -4,6 +4,7 @@
 //! growth in the very write that asks for it, because KubeRay acts before any controller could.
 
 mod bursts;
+mod change;
 mod dispatch;
 mod job;
 mod manifest;
@@ -11,17 +12,19 @@ mod refusal;
 mod replicas;
 pub mod rollout;
 mod running;
+mod second_pass;
+pub mod slips;
 #[cfg(test)]
 mod tests;
 mod wrapper;
 
 use std::mem::discriminant;
 
+pub use change::Change;
 pub use dispatch::Dispatch;
 pub use job::review_job;
-pub use manifest::Manifest;
 pub use refusal::Refusal;
-pub use replicas::needs_pods;
+pub use replicas::{check_waiting_pods, needs_pods};
 pub use wrapper::{Wrapper, asks_for_more};
 
 use crate::api::{Kind, Pod, Ray, Role, Started, StringMap, Workload, keys};
@@ -29,13 +32,13 @@ use crate::claim::suspend::{self, Policy};
 use crate::claim::{Context, DEFAULT_PRIORITY_CLASS, DEFAULT_QUEUE, initializing_timeout};
 use crate::podsets::{Fault, admission_gates, faults, pod_sets};
 use crate::{drain, idle};
+use manifest::Manifest;
 
 pub struct Request<'a> {
     /// `None` on creation.
     pub old: Option<&'a Ray>,
     pub new: &'a Ray,
-    /// Set if the write applies a whole manifest, as opposed to changing some fields.
-    pub manifest: Option<Manifest>,
+    change: &'a Change,
     /// The RayJob or RayService that owns the object.
     pub parent: Option<&'a Ray>,
     /// The cluster that the write makes a RayJob borrow.
@@ -50,16 +53,11 @@ pub struct Request<'a> {
 }
 
 impl<'a> Request<'a> {
-    pub fn new(
-        old: Option<&'a Ray>,
-        new: &'a Ray,
-        manifest: Option<Manifest>,
-        parent: Option<&'a Ray>,
-    ) -> Self {
+    pub fn new(change: &'a Change, parent: Option<&'a Ray>) -> Self {
         Self {
-            old,
-            new,
-            manifest,
+            old: change.old.as_ref(),
+            new: &change.new,
+            change,
             parent,
             selected: None,
             workloads: Vec::new(),
@@ -71,7 +69,7 @@ impl<'a> Request<'a> {
 
     /// Whether the user sets `suspend: false` on purpose, and not by applying the same manifest again.
     fn resumes(&self) -> bool {
-        let is_meant = self.manifest.as_ref().is_none_or(|manifest| manifest.was_suspended);
+        let is_meant = self.change.manifest.as_ref().is_none_or(|manifest| manifest.was_suspended);
         is_meant && self.old.is_some_and(Ray::is_suspended) && !self.new.is_suspended()
     }
 }
@@ -119,6 +117,7 @@ pub fn review(request: &Request, context: &Context) -> Result<Accepted, Refusal>
     } else {
         review.settle_managed_by()?;
         review.refuse_new_faults(managed_before)?;
+        review.refuse_what_kuberay_rejects(managed_before)?;
         review.refuse_bad_bursts(managed_before)?;
         review.refuse_a_flood_of_pods(managed_before)?;
         review.drop_forged_labels();
@@ -133,9 +132,16 @@ pub fn review(request: &Request, context: &Context) -> Result<Accepted, Refusal>
         if !review.object.is_dispatched() {
             review.keep_timeout_parked();
             review.let_clusters_start();
+            review.keep_revision();
         }
     }
     let Review { mut object, mut warnings, .. } = review;
+    // KubeRay copies the labels and annotations of a job or a service, whose user has been warned.
+    if request.parent.is_none() {
+        let mut written = request.new.clone();
+        written.meta.labels.clone_from(&object.meta.labels);
+        warnings.extend(slips::new_slips(request.old, &written, context));
+    }
     warnings.extend(drain::deletion::review_edit(request.old, request.new, &mut object));
     warnings.extend(idle::review_edit(request.old, &mut object, context)?);
     Ok(Accepted { object, warnings })
@@ -160,7 +166,7 @@ fn as_the_user_means_it(request: &Request) -> Ray {
         None => suspend::unpark(&mut ray),
         Some(old) => {
             if let Some(policy) =
-                manifest::intended_policy(old, request.new, request.manifest.as_ref())
+                manifest::intended_policy(old, request.new, request.change.manifest.as_ref())
             {
                 Policy::set_on(policy, &mut ray);
             }
@@ -179,6 +185,7 @@ fn without_the_users_own(mut started: Started, request: &Request) -> Started {
         let has_our_label = |key| template.meta().labels.contains_key(key);
         let is_replaced = !added.labels.is_empty() && !added.labels.keys().any(has_our_label);
         let applied = request
+            .change
             .manifest
             .as_ref()
             .filter(|_| set == Role::Head.name())
@@ -261,10 +268,42 @@ impl Review<'_> {
         }
     }
 
+    /// It would be admitted, and hold quota for pods that KubeRay never makes.
+    fn refuse_what_kuberay_rejects(&self, managed_before: Option<&Ray>) -> Result<(), Refusal> {
+        let (before, now) = &self.request.change.objections;
+        let mut objections = now.clone();
+        if managed_before.is_some() {
+            objections.retain(|objection| !before.contains(objection));
+        }
+        if objections.is_empty() || (self.request.old.is_none() && self.request.parent.is_some()) {
+            return Ok(());
+        }
+        Err(Refusal::KubeRayWouldReject { object: self.object.target(), objections })
+    }
+
+    /// KubeRay copies it to each cluster that it makes, which so tells whether it is out of date.
+    fn keep_revision(&mut self) {
+        let Request { old, new, change, parent, .. } = self.request;
+        let stored = old.and_then(|old| old.meta.annotation(keys::REVISION));
+        let revision = match (old, self.object.kind()) {
+            (Some(old), Kind::RayService) if change.edits_cluster => {
+                Some(old.meta.generation.saturating_add(1).to_string())
+            }
+            (_, Kind::RayService) => stored.map(str::to_owned),
+            _ if parent.is_some() => {
+                new.meta.annotation(keys::REVISION).or(stored).map(str::to_owned)
+            }
+            _ => None,
+        };
+        if let Some(revision) = revision {
+            self.object.meta.annotate(keys::REVISION, revision);
+        }
+    }
+
     fn faults(&self, ray: &Ray) -> Vec<Fault> {
         faults(
             ray,
-            &pod_sets(ray, &self.context.rules(&ray.meta.namespace)),
+            &pod_sets(ray, &self.context.rules(ray)),
             self.context.catalog.versions.pod_set_limit,
         )
     }
@@ -293,10 +332,14 @@ impl Review<'_> {
             return;
         }
         let is_new = self.request.old.is_none();
-        ray.meta.set_flag(keys::CREATED_SUSPENDED, is_new && ray.is_suspended() && !ray.is_child());
+        let says_suspend = is_new && ray.is_suspended() && !ray.is_child();
+        // It is a copy of a paused object, such as one that is restored from a backup.
+        let is_paused = says_suspend && self.request.new.meta.has_flag(keys::PAUSED);
+        ray.meta.set_flag(keys::PAUSED, is_paused);
+        ray.meta.set_flag(keys::CREATED_SUSPENDED, says_suspend && !is_paused);
         if ray.kind() == Kind::RayService || ray.is_dispatched() {
             // A service's clusters are held one by one; the service itself must run to make them.
-            if is_new && ray.is_suspended() {
+            if is_new && ray.is_suspended() && !is_paused {
                 *ray.suspend_mut() = Some(false);
             }
             return;
@@ -310,7 +353,7 @@ impl Review<'_> {
     fn update(&mut self, old: &Ray) -> Result<(), Refusal> {
         self.refuse_change_of_cluster(old)?;
         self.refuse_late_changes(old)?;
-        let manifest = self.request.manifest.as_ref();
+        let manifest = self.request.change.manifest.as_ref();
         // `suspend: true` in the manifest that it was created from means "queue me", for good.
         let created_suspended = old.meta.has_flag(keys::CREATED_SUSPENDED);
         let repeats_itself =
@@ -326,7 +369,10 @@ impl Review<'_> {
 
         if old.is_dispatched() {
             self.keep_dispatched(old)?;
-        } else if old.kind() == Kind::RayService || old.borrows_cluster() {
+        } else if old.kind() == Kind::RayService {
+            self.object.meta.set_flag(keys::PAUSED, self.object.is_suspended());
+            self.keep_as_it_is(old);
+        } else if old.borrows_cluster() {
             self.keep_as_it_is(old);
         } else if old.has_ended() {
             self.keep_ended(old);
@@ -335,16 +381,30 @@ impl Review<'_> {
                 self.warnings.push("it stays suspended until its queue admits it".to_owned());
             }
             self.note_resumption(old);
-            self.object.meta.set_flag(keys::PAUSED, old.is_paused() && says_suspend);
+            if says_suspend {
+                self.keep_paused(old);
+            }
             suspend::turn_off(&mut self.object);
-        } else if self.object.is_suspended() {
-            self.object.meta.set_flag(keys::PAUSED, true);
+        } else if self.object.is_suspended() || self.object.is_idle_suspended() {
+            // KubeRay would make the pods again as soon as `idleSuspend` is cleared, so it is suspended too.
+            self.object.meta.set_flag(keys::PAUSED, self.object.is_suspended());
             suspend::turn_off(&mut self.object);
         } else {
             self.keep_running(old)?;
             self.delete_waiting_pods_first(old);
         }
         Ok(())
+    }
+
+    /// A cluster that KubeRay rejected is queued again by an edit, which may have corrected it.
+    fn keep_paused(&mut self, old: &Ray) {
+        if let Some(why) = old.meta.annotation(keys::REJECTED) {
+            if self.request.change.edits_cluster {
+                return;
+            }
+            self.object.meta.annotate(keys::REJECTED, why);
+        }
+        self.object.meta.set_flag(keys::PAUSED, old.meta.has_flag(keys::PAUSED));
     }
 
     /// Kueue takes no new admission gate on a Workload, and a prebuilt one in use cannot be swapped.

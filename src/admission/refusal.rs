@@ -9,6 +9,8 @@ use crate::podsets::{Fault, Growth};
 pub enum Refusal {
     #[error("{object} cannot be queued: {}", Vec::from_iter(faults.iter().map(Fault::to_string)).join(". Also, "))]
     Faults { object: Target, faults: Vec<Fault> },
+    #[error("KubeRay would reject {object}: {}", objections.join(". Also, "))]
+    KubeRayWouldReject { object: Target, objections: Vec<String> },
     #[error("the label {key} is empty; name a LocalQueue, or remove the label", key = keys::QUEUE)]
     EmptyQueue,
     #[error("{object} is in its queue already, so {gate} cannot be added to {key}; create it again", key = keys::GATED_BY)]

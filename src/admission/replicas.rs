@@ -34,6 +34,18 @@ pub fn needs_pods(request: &Request) -> bool {
         || lowered_groups(old, request.new).next().is_some()
 }
 
+fn pods_above_minimum(ray: &Ray) -> u64 {
+    total(ray, |group| group.pod_count() - group.min_pod_count())
+}
+
+/// For an object that has yet to run.
+pub fn check_waiting_pods(ray: &Ray) -> Result<(), Refusal> {
+    match pods_above_minimum(ray) {
+        0..=MOST_WAITING_PODS => Ok(()),
+        pods => Err(Refusal::TooManyWaitingPods { object: ray.target(), pods }),
+    }
+}
+
 impl Review<'_> {
     pub(super) fn refuse_a_flood_of_pods(&self, before: Option<&Ray>) -> Result<(), Refusal> {
         // Refusing a new child would tell nobody, and its parent has been through this.
@@ -46,7 +58,7 @@ impl Review<'_> {
                 let running = self.request.pods.iter().filter(is_running).count();
                 total(ray, WorkerGroup::pod_count).saturating_sub(running as u64)
             } else {
-                total(ray, |group| group.pod_count() - group.min_pod_count())
+                pods_above_minimum(ray)
             }
         };
         let pods = could_wait(&self.object);
@@ -82,8 +94,8 @@ impl Review<'_> {
             names.extend(last_in_line.map(|pod| pod.meta.name.clone()));
             if names.len() > group.workers_to_delete().len() {
                 group.set_workers_to_delete(names);
-                has_named = true;
             }
+            has_named |= !group.workers_to_delete().is_empty();
         }
         if has_named {
             suspend::place(&mut self.object, &Started { named_workers: true, ..started });

@@ -47,7 +47,9 @@ mod tests {
     use support::stand_in::merged;
 
     use super::*;
+    use crate::admission::Change;
     use crate::admission::{Request, review};
+    use crate::api::Kind;
     use crate::api::decode;
     use crate::cache::Catalog;
     use crate::claim::Context;
@@ -67,7 +69,9 @@ mod tests {
     fn reviewed(old: &Ray, new: &Ray) -> Ray {
         let (config, catalog) = (Config::default(), Catalog::default());
         let context = Context { config: &config, catalog: &catalog, now: jiff::Timestamp::MIN };
-        review(&Request::new(Some(old), new, None, None), &context).unwrap().object
+        let (old, new) = (json!(old).to_string(), json!(new).to_string());
+        let change = Change::read(Kind::RayCluster, Some(&old), &new, "").unwrap();
+        review(&Request::new(&change, None), &context).unwrap().object
     }
 
     #[test]

@@ -7,7 +7,7 @@ use crate::claim::{Context, suspend};
 use crate::podsets::{Growth, growth, pod_sets, submitter_set};
 
 fn growth_of_spec(old: &Ray, new: &Ray, context: &Context) -> Vec<Growth> {
-    let rules = context.rules(&old.meta.namespace);
+    let rules = context.rules(old);
     growth(&pod_sets(&suspend::unplaced(old), &rules), &pod_sets(new, &rules))
 }
 
@@ -17,13 +17,13 @@ pub(super) fn changes_pods(old: &Ray, new: &Ray, context: &Context) -> bool {
 
 impl Review<'_> {
     /// Whether pods that are larger than before still fit what was reserved for them.
-    fn is_reserved(&self, growth: &Growth) -> bool {
+    fn is_reserved(&self, old: &Ray, growth: &Growth) -> bool {
         let Growth::Pod { set, .. } = growth else { return false };
         let mut reserved = self.request.workloads.clone();
         reserved.retain(|workload| {
             workload.has_reservation() && !workload.is_burst() && workload.pod_set(set).is_some()
         });
-        let mut wanted = pod_sets(&self.object, &self.context.rules(&self.object.meta.namespace));
+        let mut wanted = pod_sets(&self.object, &self.context.rules(old));
         wanted.retain(|wanted| wanted.name == *set);
         // The number of workers is judged apart from their size.
         let is_short =
@@ -40,7 +40,7 @@ impl Review<'_> {
             let is_submitted = old.status.job_deployment_status == JobState::Running;
             match self
                 .submitter_growth(old)
-                .filter(|growth| !is_submitted && !self.is_reserved(growth))
+                .filter(|growth| !is_submitted && !self.is_reserved(old, growth))
             {
                 Some(growth) => self.requeue(&growth),
                 None => self.keep_as_it_is(old),
@@ -48,7 +48,7 @@ impl Review<'_> {
             return Ok(());
         }
         let mut grown = growth_of_spec(old, &self.object, self.context);
-        grown.retain(|growth| !self.is_reserved(growth));
+        grown.retain(|growth| !self.is_reserved(old, growth));
         // An autoscaler cannot be told, so its pods wait at their gate with the reason.
         let spreads = |growth: &&Growth| {
             matches!(growth, Growth::Count { from: 1.., .. })
@@ -76,7 +76,7 @@ impl Review<'_> {
     }
 
     fn submitter_growth(&self, old: &Ray) -> Option<Growth> {
-        let rules = self.context.rules(&old.meta.namespace);
+        let rules = self.context.rules(old);
         let [before, after] =
             [&suspend::unplaced(old), &self.object].map(|job| submitter_set(job, &rules));
         growth(before.as_slice(), after.as_slice()).pop()
@@ -173,8 +173,9 @@ impl Review<'_> {
             .filter(|key| old.meta.label(key) != self.object.meta.label(key));
         // Kueue lets one WorkloadPriorityClass take the place of another, but not of none.
         let has_class = |ray: &Ray| ray.meta.label(keys::PRIORITY_CLASS).is_some();
-        let changed = changed
-            .chain((has_class(old) != has_class(&self.object)).then_some(keys::PRIORITY_CLASS));
+        let applies_at_once = old.kind() == Kind::RayService && has_class(&self.object);
+        let waits = has_class(old) != has_class(&self.object) && !applies_at_once;
+        let changed = changed.chain(waits.then_some(keys::PRIORITY_CLASS));
         let notes: Vec<String> = changed
             .map(|key| format!("a change of {key} applies from the next admission"))
             .collect();
@@ -191,7 +192,7 @@ impl Review<'_> {
         if old.borrows_cluster() != self.object.borrows_cluster() {
             return Err(Refusal::ClusterSelectorChanged(old.target()));
         }
-        let rules = self.context.rules(&old.meta.namespace);
+        let rules = self.context.rules(old);
         let requests = |job: &Ray| submitter_set(job, &rules).map(|set| set.total());
         if old.borrows_cluster()
             && (requests(old) != requests(&self.object) || self.submitter_growth(old).is_some())

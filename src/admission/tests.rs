@@ -3,26 +3,36 @@ use support::shapes::*;
 use support::stand_in::merged;
 
 use super::*;
-use crate::api::difference;
+use crate::api::{LocalQueue, Setting, Target};
 use crate::cache::Catalog;
 use crate::config::Config;
 use crate::podsets::tests::decoded;
 
-/// The object as it would be stored, and the warnings.
-fn stored(old: Option<&Value>, new: &Value) -> Result<(Value, String), String> {
-    let (config, catalog) = (Config::default(), Catalog::default());
-    let (old_ray, new_ray) = (old.map(decoded), decoded(new));
-    let manifest =
-        old.and_then(|old| Manifest::detect(&old.to_string(), &new.to_string(), "kubectl-patch"));
-    let request = Request::new(old_ray.as_ref(), &new_ray, manifest, None);
-    let accepted = review(
-        &request,
-        &Context { config: &config, catalog: &catalog, now: jiff::Timestamp::MIN },
-    )
-    .map_err(|refusal| refusal.to_string())?;
+fn review_once(
+    old: Option<&Value>,
+    new: &Value,
+    catalog: &Catalog,
+) -> Result<(Value, String), String> {
+    let (kind, old) = (decoded(new).kind(), old.map(Value::to_string));
+    let change = Change::read(kind, old.as_deref(), &new.to_string(), "kubectl-patch").unwrap();
+    let context = Context { config: &Config::default(), catalog, now: jiff::Timestamp::MIN };
+    let accepted =
+        review(&Request::new(&change, None), &context).map_err(|refusal| refusal.to_string())?;
     let mut object = new.clone();
-    json_patch::patch(&mut object, &difference(&new_ray, &accepted.object)).unwrap();
+    json_patch::patch(&mut object, &change.patch_to(&accepted.object)).unwrap();
     Ok((object, accepted.warnings.concat()))
+}
+
+/// The object as it would be stored, and the warnings. A second pass must change neither.
+fn stored(old: Option<&Value>, new: &Value) -> Result<(Value, String), String> {
+    let mut catalog = Catalog::default();
+    let ray = decoded(new);
+    let queue = Target::new(Kind::LocalQueue, &ray.meta.namespace, "queue");
+    catalog.set(queue, Some(Setting::LocalQueue(LocalQueue::default())));
+    let (object, warnings) = review_once(old, new, &catalog)?;
+    assert_eq!(review_once(old, &object, &catalog), Ok((object.clone(), warnings.clone())));
+    let without_note = merged(&object, &json!({"status": null}));
+    Ok((merged(&without_note, &json!({"status": new["status"]})), warnings))
 }
 
 fn created(object: &Value) -> Value {
@@ -270,4 +280,92 @@ fn the_idle_time_cannot_be_edited_and_ends_with_the_run() {
     }
     assert_eq!(since(&patched(&idle, json!({"spec": {"suspend": true}})).0), Value::Null);
     assert_eq!(since(&created(&idle)), Value::Null);
+}
+
+#[test]
+fn a_copy_of_a_paused_object_stays_paused() {
+    for kind in Kind::RAY {
+        let mut live = created(&ray(kind.name(), plain()));
+        live["spec"]["suspend"] = false.into();
+        let (paused, _) = patched(&live, json!({"spec": {"suspend": true}}));
+        let restored = decoded(&created(&paused));
+        assert!(restored.is_paused() && restored.is_suspended(), "{kind:?}");
+    }
+}
+
+#[test]
+fn idle_suspend_pauses_a_cluster_until_it_is_cleared() {
+    let (idle, _) = patched(&running(plain()), json!({"spec": {"idleSuspend": true}}));
+    assert!(decoded(&idle).is_paused() && decoded(&idle).is_suspended());
+    let woken = decoded(&patched(&idle, json!({"spec": {"idleSuspend": false}})).0);
+    assert!(!woken.is_paused() && woken.is_suspended());
+}
+
+#[test]
+fn what_cannot_be_counted_is_refused_with_the_reason() {
+    let standby = |enabled: bool| {
+        let options = json!({"activePassiveHeadOptions": {"enabled": enabled}});
+        merged(&fault_tolerant(), &json!({"gcsFaultToleranceOptions": options}))
+    };
+    for kind in Kind::RAY.map(Kind::name) {
+        assert!(stored(None, &ray(kind, standby(true))).unwrap_err().contains("second head"));
+        assert!(stored(None, &ray(kind, standby(false))).is_ok());
+        let resizable = annotated("ray.io/ippr", "{}", ray(kind, plain()));
+        assert!(stored(None, &resizable).unwrap_err().contains("resize its pods"));
+    }
+}
+
+#[test]
+fn only_a_new_objection_of_kuberays_refuses_a_write() {
+    let long = named(&"n".repeat(60), running(plain()));
+    assert!(stored(None, &long).unwrap_err().contains("at most 53"));
+    assert!(stored(None, &labelled(keys::QUEUE, Value::Null, long.clone())).is_ok());
+    assert_eq!(patched(&long, json!({"spec": {"suspend": true}})).0["spec"]["suspend"], true);
+}
+
+#[test]
+fn a_slip_is_named_once() {
+    for (slip, warning) in [
+        (
+            json!({"annotations": {"rayquota.dev/idle-timout": "2h"}}),
+            "annotation rayquota.dev/idle-timeout?",
+        ),
+        (
+            json!({"labels": {"rayquota.dev/burst-class": "spare"}}),
+            "rayquota.dev/burst-priority-class?",
+        ),
+        (json!({"labels": {keys::IDLE_TIMEOUT: "2h"}}), "make it an annotation"),
+        (json!({"labels": {keys::QUEUE: "qeueu"}}), "no LocalQueue \"qeueu\""),
+        (json!({"labels": {keys::PRIORITY_CLASS: "hihg"}}), "no WorkloadPriorityClass \"hihg\""),
+    ] {
+        for kind in Kind::RAY {
+            let written = merged(&ray(kind.name(), plain()), &json!({"metadata": slip}));
+            let (object, warnings) = stored(None, &written).unwrap();
+            assert!(warnings.contains(warning), "{warnings}");
+            assert_eq!(patched(&object, json!({"metadata": {"labels": {"a": "b"}}})).1, "");
+        }
+    }
+}
+
+#[test]
+fn a_service_gets_a_revision_for_a_real_edit_and_none_for_another_spelling() {
+    let service = created(&ray("RayService", plain()));
+    let has_revision = |head: Value| {
+        let edit = json!({"spec": {"rayClusterConfig": {"headGroupSpec": head}}});
+        decoded(&patched(&service, edit).0).meta.annotation(keys::REVISION).is_some()
+    };
+    assert!(has_revision(json!({"rayStartParams": {"num-cpus": "0"}})));
+    assert!(has_revision(json!({"template": template("2")})));
+    assert!(!has_revision(json!({"template": template("1000m")})));
+    assert!(!has_revision(json!({"template": {"metadata": {}}, "enableIngress": false})));
+}
+
+#[test]
+fn a_rejected_cluster_is_queued_again_by_an_edit_of_its_spec() {
+    let (paused, _) = patched(&running(plain()), json!({"spec": {"suspend": true}}));
+    let rejected = annotated(keys::REJECTED, "why", paused);
+    let relabelled = decoded(&patched(&rejected, json!({"metadata": {"labels": {"a": "b"}}})).0);
+    assert!(relabelled.is_paused() && relabelled.rejection() == Some("why"));
+    let edited = decoded(&patched(&rejected, json!({"spec": {"rayVersion": "3"}})).0);
+    assert!(!edited.is_paused() && edited.rejection().is_none());
 }

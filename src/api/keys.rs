@@ -55,6 +55,10 @@ pub const IDLE_SINCE: &str = "rayquota.dev/idle-since";
 pub const IDLE_WARNED: &str = "rayquota.dev/idle-warned";
 /// Annotation on RayJobs that have ended in a worker cluster: `Succeeded` or `Failed`.
 pub const ENDED: &str = "rayquota.dev/ended";
+/// Annotation on RayServices, which KubeRay copies to their clusters: it changes with `rayClusterConfig`.
+pub const REVISION: &str = "rayquota.dev/revision";
+/// Annotation on RayClusters that we paused because KubeRay rejects them: its reason.
+pub const REJECTED: &str = "rayquota.dev/rejected";
 /// Finalizer on Workloads.
 pub const PODS_FINALIZER: &str = "rayquota.dev/pods-remain";
 /// Finalizer on fault-tolerant RayJobs.
@@ -62,6 +66,28 @@ pub const CLEANUP_FINALIZER: &str = "rayquota.dev/redis-cleanup";
 /// Scheduling gate on pods that wait for quota.
 pub const QUOTA_GATE: &str = "rayquota.dev/quota";
 
+/// The annotations that users may set.
+pub const FOR_USERS: [&str; 2] = [BURST_CLASS, IDLE_TIMEOUT];
+/// The labels and annotations that we put on Ray objects, and that a copy of one may carry.
+pub const ON_RAY_OBJECTS: [&str; 17] = [
+    AUTOSCALED,
+    AWAITED,
+    CREATED_SUSPENDED,
+    DELETION_REQUESTED,
+    ENDED,
+    IDLE_SINCE,
+    IDLE_WARNED,
+    OUTSIDE_WRAPPER,
+    PARKED_POLICY,
+    PARKED_TIMEOUT,
+    PAUSED,
+    REJECTED,
+    RESUMED,
+    REVISION,
+    STARTED,
+    SUBMITTED,
+    WAITING_WORKERS,
+];
 /// What we note on an idle cluster.
 pub const IDLE_MARKS: [&str; 2] = [IDLE_SINCE, IDLE_WARNED];
 /// The gates that are ours to lift. Kueue's is on what its integration or an earlier release started.
@@ -109,6 +135,8 @@ pub const RAY_REPLICA_NAME: &str = "ray.io/worker-group-replica-name";
 pub const RAY_HOST_INDEX: &str = "ray.io/replica-host-index";
 pub const RAY_INITIALIZING_TIMEOUT: &str = "ray.io/initializing-timeout";
 pub const RAY_FAULT_TOLERANT: &str = "ray.io/ft-enabled";
+pub const RAY_STORAGE_NAMESPACE: &str = "ray.io/external-storage-namespace";
+pub const RAY_IN_PLACE_RESIZE: &str = "ray.io/ippr";
 pub const DRAIN_FINALIZER: &str = "ray.io/wait-for-job-completion";
 pub const RAY_CLEANUP_FINALIZER: &str = "ray.io/gcs-ft-redis-cleanup-finalizer";
 
@@ -118,5 +146,5 @@ pub const ORPHAN_FINALIZER: &str = "orphan";
 
 /// Whether only rayquota may set the key.
 pub fn is_ours(key: &str) -> bool {
-    key.starts_with(OWN_PREFIX) && ![BURST_CLASS, IDLE_TIMEOUT].contains(&key)
+    key.starts_with(OWN_PREFIX) && !FOR_USERS.contains(&key)
 }

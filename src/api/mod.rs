@@ -3,9 +3,11 @@
 //! These types are projections. Writing one back whole would lose a user's fields, so changes go
 //! out as the difference between two projections ([`Write::edit`]).
 
+mod cluster_spec;
 mod condition;
 mod deletion;
 pub mod keys;
+mod limits;
 mod meta;
 mod multikueue;
 pub mod names;
@@ -24,8 +26,10 @@ mod topology;
 mod workload;
 mod write;
 
+pub use cluster_spec::{ClusterSpec, WorkerGroup};
 pub use condition::{Condition, ConditionType};
 pub use deletion::{DeletionPolicy, DeletionRule};
+pub use limits::Limits;
 pub use meta::{Meta, short_hash};
 pub use object::{DecodeError, Kind, Object, decode, drop_nulls, items};
 pub use placement::{Placement, Started};
@@ -36,7 +40,7 @@ pub use queue::{
     ClusterQueue, ClusterQueueSpec, Cohort, Flavor, LocalQueue, ResourceGroup, ResourceQuota,
     Setting, StopPolicy,
 };
-pub use ray::{ClusterSpec, JobSpec, JobState, Ray, Spec, SubmissionMode, WorkerGroup};
+pub use ray::{JobSpec, JobState, Ray, Spec, SubmissionMode};
 pub use resources::{ByFlavor, Resources};
 use shared::Shared;
 use small_map::SmallMap;

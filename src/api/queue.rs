@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    ByFlavor, DecodeError, Kind, Meta, Quantity, Resources, StringMap, decode, items, keys,
+    ByFlavor, DecodeError, Kind, Limits, Meta, Quantity, Resources, StringMap, decode, items, keys,
 };
 
 /// What we keep of an object that changes seldom and belongs to no Ray object.
@@ -20,8 +20,7 @@ pub enum Setting {
         labels: StringMap,
         terminating: bool,
     },
-    /// A LimitRange's default requests for containers.
-    DefaultRequests(Resources),
+    LimitRange(Box<Limits>),
     LocalQueue(LocalQueue),
     /// The spec alone, since the status changes with each admission.
     ClusterQueue(ClusterQueueSpec),
@@ -176,7 +175,20 @@ impl ClusterQueue {
     }
 }
 
+impl Preemption {
+    pub fn is_enabled(&self) -> bool {
+        let policies = [&self.within_cluster_queue, &self.reclaim_within_cohort];
+        policies.iter().any(|policy| !matches!(policy.as_str(), "" | "Never"))
+    }
+}
+
 impl ClusterQueueSpec {
+    pub fn admission_checks(&self) -> impl Iterator<Item = &str> {
+        let strategy = self.admission_checks_strategy.iter();
+        let checks = strategy.flat_map(|strategy| items(&strategy["admissionChecks"]));
+        checks.filter_map(|check| check["name"].as_str())
+    }
+
     pub fn flavor_names(&self) -> impl Iterator<Item = &str> {
         let quotas = self.resource_groups.iter().flat_map(|group| &group.flavors);
         quotas.map(|quota| quota.name.as_str())
@@ -217,7 +229,7 @@ impl Setting {
                 labels: meta.labels.clone(),
                 terminating: meta.is_terminating(),
             },
-            Kind::LimitRange => Self::DefaultRequests(default_requests(spec)?),
+            Kind::LimitRange => Self::LimitRange(Limits::from_spec(spec)?.into()),
             Kind::LocalQueue => Self::LocalQueue(LocalQueue {
                 uid: meta.uid.clone(),
                 idle_timeout: meta.annotation(keys::IDLE_TIMEOUT).map(str::to_owned),
@@ -235,18 +247,8 @@ impl Setting {
     }
 }
 
-fn default_requests(limit_range: &Value) -> Result<Resources, DecodeError> {
-    let limits = items(&limit_range["limits"]);
-    let mut defaults = Resources::default();
-    for limit in limits.filter(|limit| limit["type"] == "Container") {
-        // The API server fills `defaultRequest` in this order; a file may not have been there yet.
-        for field in ["defaultRequest", "default", "max", "min"] {
-            defaults.fill_from(&part(&limit[field])?);
-        }
-    }
-    Ok(defaults)
-}
-
-fn part<T: Default + for<'de> Deserialize<'de>>(value: &Value) -> Result<T, DecodeError> {
+pub(super) fn part<T: Default + for<'de> Deserialize<'de>>(
+    value: &Value,
+) -> Result<T, DecodeError> {
     Ok(Option::deserialize(value)?.unwrap_or_default())
 }

@@ -221,6 +221,12 @@ impl Workload {
         self.condition(ConditionType::QUOTA_RESERVED).is_some_and(|c| c.reason == "OnHold")
     }
 
+    /// Under `ConcurrentAdmission`, Kueue makes a copy of a Workload for each flavor, labels and all.
+    /// It shows their admission on the original.
+    pub fn is_variant(&self) -> bool {
+        self.meta.controller_of_kind(Kind::Workload).is_some()
+    }
+
     /// Kueue's reason for not admitting it, if that is about its present spec.
     pub fn refusal(&self) -> Option<&Condition> {
         self.condition(ConditionType::QUOTA_RESERVED).filter(|verdict| {

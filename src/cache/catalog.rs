@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use crate::api::{
-    CheckState, ClusterQueueSpec, Cohort, Flavor, Kind, LocalQueue, Ray, Resources, Setting,
+    CheckState, ClusterQueueSpec, Cohort, Flavor, Kind, Limits, LocalQueue, Ray, Setting,
     StopPolicy, Target, Workload,
 };
 use crate::config::{KueueSettings, QuotaRules, Versions};
@@ -74,11 +74,11 @@ impl Catalog {
         matches!(namespace, Some(Setting::Namespace { terminating: true, .. }))
     }
 
-    pub fn default_requests(&self, namespace: &str) -> Resources {
-        let mut all = Resources::default();
+    pub fn limits(&self, namespace: &str) -> Limits {
+        let mut all = Limits::default();
         for (_, setting) in self.all(Kind::LimitRange, namespace) {
-            if let Setting::DefaultRequests(defaults) = setting {
-                all.fill_from(defaults);
+            if let Setting::LimitRange(limits) = setting {
+                all.add(limits);
             }
         }
         all
@@ -174,6 +174,10 @@ impl Catalog {
     pub fn check_by<'a>(&self, controller: &str, workload: &'a Workload) -> Option<&'a CheckState> {
         let mut checks = workload.status.admission_checks.iter();
         checks.find(|check| self.checks_by(controller).any(|name| name == check.name))
+    }
+
+    pub fn has_check_by(&self, controller: &str, queue: &ClusterQueueSpec) -> bool {
+        queue.admission_checks().any(|check| self.checks_by(controller).any(|name| name == check))
     }
 
     /// The names of the AdmissionChecks that this controller carries out.

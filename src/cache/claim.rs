@@ -25,6 +25,8 @@ pub struct Claim<'a> {
     /// so is an object of any kind that MultiKueue runs elsewhere.
     pub subject: Option<&'a Ray>,
     pub service: Option<&'a Ray>,
+    /// The other clusters of its service.
+    pub siblings: Vec<Sibling<'a>>,
     /// The subject itself, or a RayJob's clusters.
     pub clusters: Vec<&'a Ray>,
     /// Oldest first.
@@ -34,6 +36,13 @@ pub struct Claim<'a> {
     pub namesakes: Vec<&'a Pod>,
     /// When we first saw the newest spec of its clusters.
     pub spec_seen_at: Option<Timestamp>,
+}
+
+#[derive(Debug)]
+pub struct Sibling<'a> {
+    pub cluster: &'a Ray,
+    /// With or without quota.
+    pub core: Option<&'a Workload>,
 }
 
 impl ClaimId {
@@ -59,6 +68,9 @@ impl Cache {
         self.linked(Link::Claim(id.clone())).for_each(|member| claim.take(member));
         let service = claim.subject.and_then(|ray| ray.meta.controller_of_kind(Kind::RayService));
         claim.service = service.and_then(|service| self.ray(&service.uid));
+        if let Some(service) = claim.service {
+            claim.siblings = self.other_clusters(service, id);
+        }
 
         let alive = claim.clusters.iter().filter(|cluster| !cluster.meta.is_terminating());
         claim.spec_seen_at = alive
@@ -82,6 +94,18 @@ impl Cache {
             }
         }
         claim
+    }
+
+    fn other_clusters(&self, service: &Ray, id: &ClaimId) -> Vec<Sibling<'_>> {
+        let clusters =
+            self.linked(Link::Serves(service.meta.uid.clone())).filter_map(Object::as_ray);
+        let others = clusters.filter(|ray| ray.meta.uid != id.uid && !ray.meta.is_terminating());
+        let with_core = |cluster| {
+            let members = self.linked(Link::Claim(ClaimId::of(cluster)));
+            let mut workloads = members.filter_map(Object::as_workload);
+            Sibling { cluster, core: workloads.find(|core| core.has_head() && !core.is_finished()) }
+        };
+        others.map(with_core).collect()
     }
 
     /// A prebuilt Workload, or the one that Kueue's own integration made for the whole service.
@@ -160,6 +184,18 @@ impl<'a> Claim<'a> {
         let active = &service.status.active_service_status.ray_cluster_name;
         let pending = &service.status.pending_service_status.ray_cluster_name;
         cluster.meta.name == *(if active.is_empty() { pending } else { active })
+    }
+
+    /// Its service's active cluster, if that is another one.
+    pub fn active_sibling(&self) -> Option<&Sibling<'a>> {
+        let active = &self.service?.status.active_service_status.ray_cluster_name;
+        self.siblings.iter().find(|sibling| sibling.cluster.meta.name == *active)
+    }
+
+    /// Whether its service's new cluster could preempt it, if it had this priority.
+    pub fn has_waiting_sibling_above(&self, priority: i32) -> bool {
+        let mut cores = self.siblings.iter().filter_map(|sibling| sibling.core);
+        cores.any(|core| core.is_pending() && core.priority() > priority)
     }
 
     fn prebuilt_workload(&self) -> Option<&'a str> {

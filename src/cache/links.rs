@@ -91,7 +91,11 @@ impl Cache {
                     related.extend(self.linked(Link::Serves(service.uid.clone())));
                 }
             }
-            Object::Ray(ray) => related.extend(self.linked(Link::Serves(ray.meta.uid.clone()))),
+            Object::Ray(ray) => {
+                let owner = ray.meta.controller_of_kind(Kind::RayService);
+                let service = owner.map_or(&ray.meta.uid, |owner| &owner.uid);
+                related.extend(self.linked(Link::Serves(service.clone())));
+            }
             _ => {}
         }
         let claims = related.into_iter().flat_map(links).filter_map(|link| match link {

@@ -49,7 +49,12 @@ impl Cache {
         let pods = claim.pods.iter().chain(&claim.namesakes).map(|pod| &pod.meta);
         let metas = pods.chain(claim.workloads.iter().map(|workload| &workload.meta));
         let unlabelled = metas.filter(|meta| meta.label(keys::CLAIM) != Some(&id.uid));
+        // The other clusters of its service are not read again.
+        let siblings = claim.siblings.iter().flat_map(|sibling| {
+            sibling.core.map(|core| &core.meta).into_iter().chain([&sibling.cluster.meta])
+        });
         unlabelled
+            .chain(siblings)
             .filter_map(|meta| self.objects.get(&meta.uid))
             .for_each(|cached| fresh.insert(cached.clone()));
         answers.into_iter().for_each(|object| fresh.insert(self.dated(object, now)));
@@ -80,6 +85,9 @@ impl Cache {
     }
 
     fn insert(&mut self, cached: Cached) {
+        if cached.object.as_workload().is_some_and(Workload::is_variant) {
+            return;
+        }
         let uid = cached.object.meta().uid.clone();
         self.forget(&uid);
         self.quota_revision += u64::from(cached.object.kind() == Kind::Workload);

@@ -59,8 +59,26 @@ impl Context<'_> {
         self.stuck_deadline(meta).has_passed()
     }
 
-    pub fn rules(&self, namespace: &str) -> Rules<'_> {
-        Rules { config: self.config, default_requests: self.catalog.default_requests(namespace) }
+    /// For an object in the namespace and the queue of this one.
+    pub fn rules(&self, ray: &Ray) -> Rules<'_> {
+        let assigns_nodes = |queue| {
+            self.catalog.has_topology_flavor(queue)
+                || self.catalog.has_check_by(keys::PROVISIONING, queue)
+        };
+        Rules {
+            config: self.config,
+            limits: self.catalog.limits(&ray.meta.namespace),
+            queue_assigns_nodes: self.catalog.cluster_queue_for(ray).is_some_and(assigns_nodes),
+        }
+    }
+
+    /// Kueue keeps the nodes of a Workload's pods until the whole Workload ends. So there, a replica
+    /// that the autoscaler may remove must not be in the core. `owner` names the queue.
+    pub fn autoscales_on_topology(&self, ray: &Ray, owner: &Ray) -> bool {
+        let queue = self.catalog.cluster_queue_for(owner);
+        ray.autoscales()
+            && !ray.is_dispatched()
+            && queue.is_some_and(|queue| self.catalog.has_topology_flavor(queue))
     }
 
     pub fn selects_namespace(&self, namespace: &str) -> bool {

@@ -46,7 +46,19 @@ pub fn of(claim: &Claim, subject: &Subject, context: &Context) -> Result<Workloa
         // A PriorityClass is changed by deleting it, and that must cost nobody their place.
         workload.spec.copy_priority(&claim.workloads.first().ok_or(missing)?.spec);
     }
+    stay_below_serving_cluster(&mut workload.spec, claim);
     Ok(seal(workload, subject.as_written.as_ref().map(Fingerprint::of)))
+}
+
+/// Kueue knows no owners, and would let a service's new cluster preempt the one that serves.
+pub fn stay_below_serving_cluster(spec: &mut WorkloadSpec, claim: &Claim) {
+    let serving = claim.active_sibling().and_then(|sibling| sibling.core);
+    let Some(serving) = serving.filter(|core| core.has_reservation()) else { return };
+    // Kueue would raise the number along with the value of a class that the two do not share.
+    if spec.priority_class_ref != serving.spec.priority_class_ref {
+        spec.priority_class_ref = None;
+        spec.priority = spec.priority.map(|priority| priority.min(serving.priority()));
+    }
 }
 
 pub fn check(subject: &Subject, context: &Context) -> Result<(), Fault> {

@@ -114,7 +114,7 @@ fn missing_workers(claim: &Claim, reservation: &Reservation, context: &Context) 
     let Some(cluster) = running.filter(|_| claim.pods.iter().any(|pod| pod.awaits_quota())) else {
         return Vec::new();
     };
-    let (subject, rules) = (Subject::of(claim, context), context.rules(&claim.id.namespace));
+    let (subject, rules) = (Subject::of(claim, context), context.rules(cluster));
     let pods = Pods::of(claim, &subject, context);
     let missing = Demand::of(claim, &subject, reservation, &pods, false, context).missing;
     let cluster = suspend::unplaced(cluster);

@@ -33,6 +33,9 @@ pub struct Options {
     /// Nothing will take over, so also delete the Workloads; Ray's pods run on without quota
     #[arg(long, conflicts_with = "no_built_in")]
     uninstall: bool,
+    /// Go on even if the built-in integration would refuse to update or delete some objects
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     installation: Installation,
 }
@@ -58,6 +61,15 @@ pub async fn detach(options: &Options) -> anyhow::Result<ExitCode> {
         let rows: Vec<_> = [header].into_iter().chain(plan.forecasts.iter().map(row)).collect();
         say(&layout::table(&rows))?;
     }
+    let refused = plan.forecasts.iter().filter(|forecast| forecast.is_refusal);
+    let refused: Vec<String> =
+        refused.map(|forecast| format!("{}/{}", forecast.namespace, forecast.object)).collect();
+    if !refused.is_empty() && !options.force {
+        bail!(
+            "nothing was changed, since the built-in integration would refuse to update {}; change or delete them, let the jobs end, or add --force",
+            refused.join(", ")
+        );
+    }
     if options.dry_run {
         say(&format!(
             "Would stop rayquota, remove its webhook, and change {} objects.\n",
@@ -69,12 +81,6 @@ pub async fn detach(options: &Options) -> anyhow::Result<ExitCode> {
             .await?;
         let changed = remove_marks(&api, options).await?;
         say(&format!("Stopped rayquota, removed its webhook, and changed {changed} objects.\n"))?;
-    }
-    let refused = plan.forecasts.iter().filter(|forecast| forecast.is_refusal);
-    let refused: Vec<String> =
-        refused.map(|forecast| format!("{}/{}", forecast.namespace, forecast.object)).collect();
-    if !refused.is_empty() {
-        bail!("the built-in integration would refuse to update {}", refused.join(", "));
     }
     Ok(ExitCode::SUCCESS)
 }

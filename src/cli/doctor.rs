@@ -37,7 +37,7 @@ pub struct Options {
 #[derive(Serialize)]
 struct Finding {
     check: &'static str,
-    /// `ok`, `fault`, `warning` if only a convenience is lost, or `unknown` if the check could not be made.
+    /// `ok`, `fault`, `warning` if rayquota works all the same, or `unknown` if the check could not be made.
     result: &'static str,
     message: String,
 }
@@ -70,7 +70,7 @@ pub async fn doctor(options: &Options) -> anyhow::Result<ExitCode> {
     report("crds", "KubeRay's and Kueue's are there", faults);
     let operators = operators(api).await;
     let versions = versions(api, operators.as_deref().unwrap_or_default()).await;
-    let losses = versions.as_ref().map(Versions::losses).unwrap_or_default();
+    let warnings = versions.as_ref().map(Versions::warnings).unwrap_or_default();
     let faults = versions.map(|versions| versions.faults()).map_err(Into::into);
     report(
         "versions",
@@ -86,7 +86,7 @@ pub async fn doctor(options: &Options) -> anyhow::Result<ExitCode> {
     let faults = kuberay(api, &config, operators).await;
     report("kuberay", "the operator's settings match the configuration", faults);
     let warning = |message| Finding { check: "versions", result: "warning", message };
-    findings.extend(losses.into_iter().map(warning));
+    findings.extend(warnings.into_iter().map(warning));
 
     let line = |Finding { check, result, message }: &Finding| {
         let result = output::coloured(&format!("{result:7}"), *result == "ok");

@@ -11,9 +11,9 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::neighbours::KUEUE_CONFIG_FILE;
-use crate::api::{Kind, Object};
+use crate::api::{Kind, Object, Ray};
 use crate::config::QuotaRules;
-use crate::input;
+use crate::{input, validation};
 
 /// Reads one byte past the limit at most, so that an endless stream is refused too.
 fn read(path: &Path) -> io::Result<Vec<u8>> {
@@ -33,7 +33,9 @@ pub fn parse<T>(path: &Path, parser: fn(&[u8]) -> Result<T, input::Error>) -> an
 }
 
 pub enum Found {
-    Object(Object),
+    /// With the reasons why KubeRay would reject it.
+    Ray(Box<Ray>, Vec<String>),
+    Setting(Object),
     /// From Kueue's Configuration.
     QuotaRules(QuotaRules),
     RepeatedKey(String),
@@ -137,10 +139,15 @@ fn object(mut document: Value, namespace: &str) -> anyhow::Result<Option<Found>>
         return Ok(None);
     };
     let Some(name) = name else { bail!("{described}: metadata.name is missing, or not a string") };
+    let objections =
+        if kind.is_ray() { validation::objections(kind, &document) } else { Vec::new() };
     let meta = &mut document["metadata"];
     meta["name"] = name.into();
     if kind.is_namespaced() && text(&meta["namespace"]).is_empty() {
         meta["namespace"] = namespace.into();
     }
-    Object::decode(kind, &document.to_string()).map(Found::Object).map(Some).context(described)
+    Ok(Some(match Object::decode(kind, &document.to_string()).context(described)? {
+        Object::Ray(ray) => Found::Ray(ray, objections),
+        setting => Found::Setting(setting),
+    }))
 }

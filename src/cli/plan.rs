@@ -14,7 +14,8 @@ use super::files::Found;
 use super::output::{self, Format};
 use super::snapshot::Snapshot;
 use super::{ConfigOptions, Installation, files, layout};
-use crate::api::names::is_dns_label;
+use crate::admission::check_waiting_pods;
+use crate::admission::slips::{refused_cleanup_pod, unknown_keys};
 use crate::api::{Object, PodSet, PodSpec, Ray, Resources, Workload, Write, keys};
 use crate::cache::Cache;
 use crate::claim::desired_workload::WorkloadBuilder;
@@ -103,12 +104,12 @@ fn plan_files(options: &Options) -> anyhow::Result<ExitCode> {
     };
     let namespace = options.namespace.as_deref().unwrap_or("default");
     files::visit(&options.paths, namespace, |file, found| match found {
-        Ok(Found::Object(Object::Ray(ray))) => match &ray.fault {
+        Ok(Found::Ray(ray, objections)) => match &ray.fault {
             Some(fault) => fail(&format!("{file}: {ray}: {fault}")),
             // A clone has none of the spare capacity that decoding leaves.
-            None => rays.push((file.to_owned(), ray.clone())),
+            None => rays.push((file.to_owned(), ray.clone(), objections)),
         },
-        Ok(Found::Object(mut other)) => {
+        Ok(Found::Setting(mut other)) => {
             if let Object::ClusterQueue(queue) = &mut other {
                 queue.meta.uid.clone_from(&queue.meta.name);
             }
@@ -126,10 +127,12 @@ fn plan_files(options: &Options) -> anyhow::Result<ExitCode> {
     }
     let context = Context { config: &config, catalog: &cache.catalog, now: Timestamp::MIN };
     // A dump of a cluster lists a job's cluster beside the job, and it must not count twice.
-    let uids: BTreeSet<String> = rays.iter().map(|(_, ray)| ray.meta.uid.clone()).collect();
-    rays.retain(|(_, ray)| !ray.meta.controller().is_some_and(|(_, by)| uids.contains(&by.uid)));
-    let mut planned: Vec<Planned> =
-        rays.into_iter().filter_map(|(file, ray)| plan_one(&file, &ray, &context)).collect();
+    let uids: BTreeSet<String> = rays.iter().map(|(_, ray, _)| ray.meta.uid.clone()).collect();
+    rays.retain(|(_, ray, _)| !ray.meta.controller().is_some_and(|(_, by)| uids.contains(&by.uid)));
+    let mut planned: Vec<Planned> = rays
+        .into_iter()
+        .filter_map(|(file, ray, objections)| plan_one(&file, &ray, objections, &context))
+        .collect();
     let verdicts =
         verdicts(&cache, &planned.iter().map(|planned| &planned.workload).collect::<Vec<_>>());
     for (planned, verdict) in planned.iter_mut().zip(verdicts) {
@@ -145,17 +148,18 @@ fn plan_files(options: &Options) -> anyhow::Result<ExitCode> {
     Ok(if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-fn plan_one(file: &str, ray: &Ray, context: &Context) -> Option<Planned> {
+fn plan_one(file: &str, ray: &Ray, objections: Vec<String>, context: &Context) -> Option<Planned> {
     let mut ray = suspend::unplaced(ray);
     ray.meta.uid.clear();
     if let (None, Some(queue)) = (ray.queue(), context.default_queue(&ray.meta.namespace)) {
         ray.meta.labels.set(keys::QUEUE, queue);
     }
-    let rules = context.rules(&ray.meta.namespace);
+    let rules = context.rules(&ray);
     let mut bursts = pod_sets(&ray, &rules);
-    let sets = match ray.burst_class() {
-        Some(_) => pod_sets(&at_minimum(ray.clone()), &rules),
-        None => bursts.clone(),
+    let sets = if ray.burst_class().is_some() || context.autoscales_on_topology(&ray, &ray) {
+        pod_sets(&at_minimum(ray.clone()), &rules)
+    } else {
+        bursts.clone()
     };
     bursts
         .iter_mut()
@@ -167,8 +171,12 @@ fn plan_one(file: &str, ray: &Ray, context: &Context) -> Option<Planned> {
     for fault in faults(&ray, &sets, context.catalog.versions.pod_set_limit) {
         warn(&fault.to_string());
     }
-    if !ray.meta.name.trim_end_matches('-').split('.').all(is_dns_label) {
-        warn("use only lowercase letters, digits and dashes in its name");
+    objections.iter().for_each(|objection| warn(objection));
+    if let Err(refusal) = check_waiting_pods(&ray) {
+        warn(&refusal.to_string());
+    }
+    for slip in chain!(unknown_keys(&ray), refused_cleanup_pod(&ray, context)) {
+        output::complain("warning", &format!("{file}: {ray}: {slip}"));
     }
     if sets.is_empty() {
         return None;

@@ -62,6 +62,7 @@ pub fn permissions(embedded: bool) -> BTreeSet<Permission> {
         ("authorization.k8s.io", "subjectaccessreviews", &["create"], ""),
         (kueue, "workloads/status", &["patch"], ""),
         ("events.k8s.io", "events", &["get", "create"], ""),
+        ("", "events", &["list"], ""),
         ("apiextensions.k8s.io", "customresourcedefinitions", &["get"], WORKLOAD_CRD),
         ("apiextensions.k8s.io", "customresourcedefinitions", &["get"], SERVICE_CRD),
         (

@@ -154,7 +154,7 @@ async fn start(
     let (versions, settings) = neighbours::discover(api).await?;
     // Not a reason to stop: the webhook fails closed, so that would block every Ray object.
     versions.faults().iter().for_each(|fault| tracing::error!("{fault}"));
-    versions.losses().iter().for_each(|loss| tracing::warn!("{loss}"));
+    versions.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
     Arc::make_mut(&mut state.cache.write().catalog).versions = versions;
     Arc::make_mut(&mut state.cache.write().catalog).kueue = settings;
     let certificates =

@@ -64,7 +64,11 @@ impl<K: Clone + Debug + DeserializeOwned> Objects<'_, K> {
 
     /// Those of one name, in whatever namespace. A role can allow this for that name alone.
     pub async fn named(&self, name: &str) -> Result<Vec<K>, Error> {
-        let params = ListParams::default().fields(&format!("metadata.name={name}"));
+        self.with_fields(&format!("metadata.name={name}")).await
+    }
+
+    pub async fn with_fields(&self, selector: &str) -> Result<Vec<K>, Error> {
+        let params = ListParams::default().fields(selector);
         Ok(self.client.send(|| self.api.list(&params)).await?.items)
     }
 

@@ -121,6 +121,8 @@ mod tests {
             (&Value::Null, "", "", false),
             (&Value::Null, "host:5000/kueue:v0.19.2", "", false),
             (&Value::Null, "kueue:v0.20.0@sha256:0a", "", true),
+            (&Value::Null, "kueue@sha256:0a", "", true),
+            (&Value::Null, "kueue:main", "", true),
             (&on, "kueue:v0.19.2", "", true),
             (&on, "kueue:v0.20.0", "A=true, WorkloadPriorityClassDefaulting=false", false),
         ] {

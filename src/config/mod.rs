@@ -53,7 +53,9 @@ pub struct RedisCleanup {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum CleanupPlacement {
+    /// `Head` where a PodSet would cost more than its quota, and `PodSet` elsewhere.
     #[default]
+    Auto,
     PodSet,
     Head,
 }

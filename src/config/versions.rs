@@ -10,6 +10,9 @@ type Release = [u32; 3];
 const OLDEST_KUEUE: Release = [0, 18, 3];
 /// Before it, a RayService is gone before its clusters are, and a failed cleanup can hang for ever.
 const OLDEST_KUBERAY: Release = [1, 6, 2];
+/// The newest minor releases that the tests have run on.
+const TESTED_KUEUE: [u32; 2] = [0, 19];
+const TESTED_KUBERAY: [u32; 2] = [1, 7];
 const POD_SETS_IN_OLDEST_KUEUE: usize = 10;
 
 /// Found once, when a command starts. What cannot be found is taken to be as in the newest releases.
@@ -35,6 +38,8 @@ pub enum RayCrds {
 /// Kueue or the KubeRay operator, as its Deployment shows it.
 #[derive(Clone, Debug, Default)]
 pub struct Program {
+    is_seen: bool,
+    /// `None` also for an image whose tag names no release.
     release: Option<Release>,
     gates: BTreeMap<String, bool>,
 }
@@ -58,12 +63,13 @@ impl Program {
                 matches!(on.trim(), "true" | "True" | "TRUE" | "t" | "T" | "1"),
             )
         }));
-        Self { release: release(image), gates }
+        Self { is_seen: !image.is_empty(), release: release(image), gates }
     }
 
     pub fn defaults_priority_class(&self) -> bool {
         let gate = self.gates.get("WorkloadPriorityClassDefaulting");
-        gate.copied().unwrap_or(self.release >= Some([0, 20, 0]))
+        let is_new = self.is_seen && self.release.is_none_or(|release| release >= [0, 20, 0]);
+        gate.copied().unwrap_or(is_new)
     }
 
     fn has_off(&self, gate: &str) -> bool {
@@ -71,15 +77,20 @@ impl Program {
     }
 
     fn older_than(&self, oldest: Release) -> Option<String> {
-        let [major, minor, patch] = self.release.filter(|release| *release < oldest)?;
-        Some(format!("v{major}.{minor}.{patch}"))
+        self.release.filter(|release| *release < oldest).map(as_tag)
     }
+}
+
+fn as_tag([major, minor, patch]: Release) -> String {
+    format!("v{major}.{minor}.{patch}")
 }
 
 fn release(image: &str) -> Option<Release> {
     let (_, tag) = image.split('@').next()?.rsplit_once(':')?;
     let numbers = tag.trim_start_matches('v').split(['.', '-', '+', '_']).take(3);
-    numbers.map(|number| number.parse().ok()).collect::<Option<Vec<_>>>()?.try_into().ok()
+    let numbers: Vec<u32> = numbers.map(|number| number.parse().ok()).collect::<Option<_>>()?;
+    // Builds between releases are often tagged 0.0.0.
+    Release::try_from(numbers).ok().filter(|release| *release != [0, 0, 0])
 }
 
 impl Versions {
@@ -107,8 +118,26 @@ impl Versions {
         faults.into_iter().flatten().collect()
     }
 
+    /// What an admin should know, though rayquota can work with it.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = self.losses();
+        for (program, name, [major, minor]) in
+            [(&self.kueue, "Kueue", TESTED_KUEUE), (&self.kuberay, "KubeRay", TESTED_KUBERAY)]
+        {
+            if let Some(release) =
+                program.release.filter(|release| *release >= [major, minor + 1, 0])
+            {
+                warnings.push(format!(
+                    "{name} is {}, and this rayquota was tested up to v{major}.{minor}; look for a newer rayquota, and watch `rayquota status -A --check`",
+                    as_tag(release)
+                ));
+            }
+        }
+        warnings
+    }
+
     /// What is lost for lack of a feature gate that rayquota can do without.
-    pub fn losses(&self) -> Vec<String> {
+    fn losses(&self) -> Vec<String> {
         let losses = [
             (
                 &self.kueue,
@@ -149,6 +178,7 @@ mod tests {
             (kueue("host:5000/kueue:v0.18.3", ""), None),
             (kueue("kueue:main", "ReclaimablePods=true"), None),
             (kueue("kueue@sha256:0a", ""), None),
+            (kueue("kueue:v0.0.0-devel", ""), None),
             (kueue("kueue:v0.18.2-gke.1@sha256:0a", ""), Some("Kueue is v0.18.2")),
             (
                 kueue("kueue:v0.19.2", "A=true, ReclaimablePods=false"),
@@ -164,6 +194,20 @@ mod tests {
             assert_eq!(faults.len(), expected.iter().len(), "{versions:?}");
             assert!(faults.concat().contains(expected.unwrap_or_default()), "{faults:?}");
         }
+    }
+
+    #[test]
+    fn a_release_that_is_newer_than_the_tested_ones_gets_a_warning() {
+        let warnings = |kueue, kuberay| {
+            let (kueue, kuberay) = (program(kueue, ""), program(kuberay, ""));
+            Versions { kueue, kuberay, ..Versions::default() }.warnings()
+        };
+        assert_eq!(warnings("kueue:v0.19.9", "operator:nightly"), [""; 0]);
+        let found = warnings("kueue:v0.20.0", "operator:v2.0.1");
+        assert!(
+            found[0].starts_with("Kueue is v0.20.0") && found[1].contains("up to v1.7"),
+            "{found:?}"
+        );
     }
 
     #[test]

@@ -21,6 +21,12 @@ pub fn forecast(before: &Ray, after: &Ray, restarts: bool) -> Option<Forecast> {
     Some(Forecast { is_refusal: refusal.is_some(), ..forecast })
 }
 
+/// A job that has ended needs no queue, and without one the built-in webhooks let it be.
+/// This still holds once its label is gone, since its cluster and its Workloads may follow later.
+pub fn must_leave_queue(ray: &Ray) -> bool {
+    ray.has_ended() && (ray.queue().is_none() || refusal(ray).is_some())
+}
+
 fn refusal(ray: &Ray) -> Option<String> {
     ray.queue()?;
     let groups = ray.worker_groups();

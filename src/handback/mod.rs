@@ -30,6 +30,7 @@ impl Inventory {
     pub fn add(&mut self, object: Object, whole: &Value) {
         match object {
             Object::Ray(ray) => self.rays.push((*ray, whole["spec"].clone())),
+            Object::Workload(workload) if workload.is_variant() => {}
             Object::Workload(workload) => self.workloads.push((*workload, whole["spec"].clone())),
             Object::Pod(pod) => self.pods.push(*pod),
             setting => drop(self.settings.apply(setting, Timestamp::UNIX_EPOCH)),
@@ -69,7 +70,11 @@ pub fn hand_back(inventory: &Inventory, for_built_in: bool) -> Handback {
         let restarts = inventory.would_restart(top, spec);
         let mut after = without_marks(&inventory.with_placed_templates(ray), restarts);
         after.edit_templates(|_, template| template.spec.remove_gates(&[keys::QUOTA_GATE]));
-        let is_queued = ray.queue().is_some() || ray.started().is_some();
+        let leaves_queue = for_built_in && built_in::must_leave_queue(top);
+        if leaves_queue {
+            after.meta.labels.remove(keys::QUEUE);
+        }
+        let is_queued = !leaves_queue && (ray.queue().is_some() || ray.started().is_some());
         if for_built_in && is_queued && ray.is_elastic() && !ray.meta.is_terminating() {
             after.meta.set_flag(keys::ELASTIC, true);
             if ray.kind() == Kind::RayCluster {
@@ -89,10 +94,14 @@ pub fn hand_back(inventory: &Inventory, for_built_in: bool) -> Handback {
         plan.writes
             .extend((after != *ray).then(|| Write::edit(ray.kind(), &ray.meta, ray, &after)));
     }
+    let has_no_queue_to_be_in = |workload: &Workload| {
+        let mut rays = inventory.rays.iter().map(|(ray, _)| ray);
+        rays.any(|ray| workload.meta.is_controlled_by(&ray.meta) && built_in::must_leave_queue(ray))
+    };
     let ours = inventory.workloads.iter().filter(|(workload, _)| has_marks(&workload.meta));
     plan.writes.extend(ours.filter_map(|(workload, _)| {
         // It might keep a burst and delete the core, as it allows an object only one Workload.
-        if for_built_in && workload.is_burst() {
+        if for_built_in && (workload.is_burst() || has_no_queue_to_be_in(workload)) {
             return uninstall::remove(workload);
         }
         let is_elastic =
@@ -164,6 +173,12 @@ fn foresee(before: &Ray, after: &Ray, restarts: bool, for_built_in: bool) -> Vec
     if before.is_suspended() && !after.is_suspended() && !before.has_ended() {
         messages.push(
             "starts at once, without quota: KubeRay cannot keep it suspended under its own policy"
+                .to_owned(),
+        );
+    }
+    if before.queue().is_some() && after.queue().is_none() {
+        messages.push(
+            "has ended, and loses its queue label, with which the built-in integration would refuse to update or delete it"
                 .to_owned(),
         );
     }

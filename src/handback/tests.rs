@@ -150,3 +150,18 @@ fn an_uninstall_stops_before_it_would_end_running_work() {
     let dispatched = running.edit("x", json!({"spec": {"managedBy": keys::MULTIKUEUE}}));
     assert_eq!(check_uninstall(&inventory(&dispatched)), Err(WouldKill::Dispatched(names())));
 }
+
+#[test]
+fn an_ended_job_that_the_built_in_would_refuse_leaves_its_queue() {
+    let kept = json!({"spec": {"shutdownAfterJobFinishes": false}});
+    let running = Scene::job(plain()).running().edit("x", kept);
+    assert!(FOR_BUILT_IN(&inventory(&running)).forecasts[0].is_refusal);
+
+    let ended = running.ended("SUCCEEDED");
+    assert!(FOR_BUILT_IN(&inventory(&ended)).forecasts.iter().all(|forecast| !forecast.is_refusal));
+    let after = carried_out(&ended, FOR_BUILT_IN);
+    for object in ["x", "child"] {
+        assert_eq!(after.get(object)["metadata"]["labels"][keys::QUEUE], Value::Null);
+    }
+    assert_eq!(names(&after, Kind::Workload), [""; 0]);
+}

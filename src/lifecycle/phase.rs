@@ -130,7 +130,7 @@ fn unseen_growth(cluster: &Ray, reservation: &Reservation, context: &Context) ->
         }
         Growth::Pod { set, .. } => !admitted.iter().any(|old| old.has_same_pods(&current, set)),
     };
-    let mut wanted = pod_sets(&cluster, &context.rules(&cluster.meta.namespace));
+    let mut wanted = pod_sets(&cluster, &context.rules(&cluster));
     // The feature gate makes this set come and go, and the head's quota can stand in for it.
     wanted.retain(|set| set.role() != Role::RedisCleanup);
     beyond_reservation(workloads, &wanted, context.catalog).into_iter().find(was_edited)

@@ -32,6 +32,8 @@ pub use stopping::predates_us;
 
 const MANAGED: &[Phase] = &[Idle, Queued, Reserved, Running, Stopping, Ending];
 const NOT_RUNNING: &[Phase] = &[Idle, Queued, Reserved, Stopping, Ending];
+const WANTING_TO_RUN: &[Phase] = &[Queued, Reserved, Running];
+const ASKING_OR_STOPPING: &[Phase] = &[Queued, Reserved, Stopping];
 /// Objects opt in to some rules by themselves, with or without a queue.
 const ALWAYS: &[Phase] = &[Unmanaged, Idle, Queued, Reserved, Running, Stopping, Ending];
 
@@ -54,6 +56,7 @@ const RULES: &[Rule] = table! {
     MANAGED              => gates::translate_gates,
     MANAGED              => dispatch::clear_suspend,
     MANAGED              => dispatch::record_end,
+    ASKING_OR_STOPPING   => service::replace_stopped_cluster,
     // Without quota.
     &[Idle, Queued]      => stopping::stop_unreserved,
     &[Idle]              => queueing::leave_queue,
@@ -64,6 +67,7 @@ const RULES: &[Rule] = table! {
     &[Running]           => starting::start_next_cluster,
     &[Running]           => gates::ungate_pods,
     &[Running]           => starting::leave_minimum,
+    &[Stopping]          => stopping::stop,
     // Shrinking and growing in place.
     MANAGED              => shrinking::remove_workers,
     &[Running]           => shrinking::move_pods_to_core,
@@ -71,7 +75,6 @@ const RULES: &[Rule] = table! {
     MANAGED              => shrinking::end_cooldown,
     &[Running]           => growth::grow,
     // Giving it back.
-    &[Stopping]          => stopping::stop,
     &[Stopping]          => stopping::delete_stray_pods,
     NOT_RUNNING          => releasing::withdraw_requests,
     &[Stopping, Ending]  => releasing::release,
@@ -82,6 +85,7 @@ const RULES: &[Rule] = table! {
     &[Running, Stopping] => dispatch::report_worker,
     &[Running]           => running::follow_core_priority,
     &[Reserved, Running] => running::follow_priority,
+    WANTING_TO_RUN       => service::follow_service_priority,
     &[Running]           => shrinking::forget_deleted_workers,
     MANAGED              => housekeeping::clear_spent_workloads,
     MANAGED              => housekeeping::label_workloads,

@@ -32,6 +32,12 @@ pub enum Fault {
     BadDeletionStrategy(String),
     #[error("it has neither rayClusterSpec nor clusterSelector; set one of them")]
     NoCluster,
+    #[error("the annotation {key} lets Ray resize its pods beyond their quota; remove it, and request the largest size", key = keys::RAY_IN_PLACE_RESIZE)]
+    ResizesInPlace,
+    #[error(
+        "gcsFaultToleranceOptions.activePassiveHeadOptions adds a second head, which rayquota cannot count yet; turn it off"
+    )]
+    StandbyHead,
     #[error("MultiKueue sends it to a worker cluster, where {0}")]
     NotForMultiKueue(&'static str),
 }
@@ -51,6 +57,12 @@ pub fn faults(ray: &Ray, sets: &[PodSet], limit: usize) -> Vec<Fault> {
     let mut found = Vec::new();
     if ray.cluster().is_none() && !ray.borrows_cluster() {
         found.push(Fault::NoCluster);
+    }
+    if ray.meta.annotation(keys::RAY_IN_PLACE_RESIZE).is_some_and(|limits| !limits.is_empty()) {
+        found.push(Fault::ResizesInPlace);
+    }
+    if ray.cluster().is_some_and(|cluster| cluster.has_standby_head()) {
+        found.push(Fault::StandbyHead);
     }
     if sets.len() > limit {
         let has_cleanup = sets.iter().any(|set| set.role() == Role::RedisCleanup);

@@ -11,7 +11,7 @@ pub use faults::{Fault, admission_gates, check_topology, faults};
 pub use growth::{Fingerprint, Growth, growth};
 
 use crate::api::{
-    ClusterSpec, Container, JobSpec, PodSet, PodSpec, Ray, Requirements, Resources, Role,
+    ClusterSpec, Container, JobSpec, Limits, PodSet, PodSpec, Ray, Requirements, Resources, Role,
     SubmissionMode, Template, WorkerGroup, keys,
 };
 use crate::config::{CleanupPlacement, Config};
@@ -20,7 +20,9 @@ use crate::config::{CleanupPlacement, Config};
 pub struct Rules<'a> {
     pub config: &'a Config,
     /// From the namespace's LimitRanges.
-    pub default_requests: Resources,
+    pub limits: Limits,
+    /// Kueue would set a node aside for each PodSet, or have one made.
+    pub queue_assigns_nodes: bool,
 }
 
 /// `head`, the worker groups, `submitter`, then `redis-cleanup`.
@@ -31,9 +33,19 @@ pub fn pod_sets(ray: &Ray, rules: &Rules) -> Vec<PodSet> {
         let mut head = single(Role::Head, head_pod(ray, cluster, rules.config), rules);
         if ray.uses_redis() && rules.config.accounts_for_cleanup() {
             let set = single(Role::RedisCleanup, cleanup_pod(cluster), rules);
-            match rules.config.redis_cleanup.placement {
-                CleanupPlacement::PodSet => cleanup = Some(set),
-                CleanupPlacement::Head => raise(&mut head.template.spec, &set.template.spec),
+            let uses_head = match rules.config.redis_cleanup.placement {
+                CleanupPlacement::PodSet => false,
+                CleanupPlacement::Head => true,
+                // Kueue admits no Workload that has a PodSet below a LimitRange's minimum.
+                CleanupPlacement::Auto => {
+                    rules.queue_assigns_nodes
+                        || !rules.limits.unmet_by(&set.template.spec).is_empty()
+                }
+            };
+            if uses_head {
+                raise(&mut head.template.spec, &set.template.spec, &rules.limits);
+            } else {
+                cleanup = Some(set);
             }
         }
         sets.push(head);
@@ -44,6 +56,17 @@ pub fn pod_sets(ray: &Ray, rules: &Rules) -> Vec<PodSet> {
     sets
 }
 
+/// The minimums of the namespace for which the API server would refuse the object's cleanup pod.
+pub fn minimums_above_cleanup_pod(ray: &Ray, rules: &Rules) -> Resources {
+    match ray.cluster() {
+        Some(cluster) if ray.uses_redis() && rules.config.kuberay.redis_cleanup => {
+            let set = single(Role::RedisCleanup, cleanup_pod(cluster), rules);
+            rules.limits.unmet_by(&set.template.spec)
+        }
+        _ => Resources::default(),
+    }
+}
+
 pub fn worker_set(ray: &Ray, name: &str, rules: &Rules) -> Option<PodSet> {
     Some(workers(ray.worker_group(name)?, ray.cluster()?, rules))
 }
@@ -51,8 +74,21 @@ pub fn worker_set(ray: &Ray, name: &str, rules: &Rules) -> Option<PodSet> {
 fn workers(group: &WorkerGroup, cluster: &ClusterSpec, rules: &Rules) -> PodSet {
     let pod = worker_pod(group, cluster, rules.config);
     let mut set = finish(&group.pod_set(), group.pod_count(), pod, rules);
+    if rules.config.kuberay.init_container_injection {
+        drop_costless_wait(&mut set.template.spec);
+    }
     topology::rank(&mut set, group.hosts());
     set
+}
+
+/// Kueue merges the PodSets of a ProvisioningRequest only if their containers ask for the same,
+/// so workers keep KubeRay's last init container only where it makes them larger.
+fn drop_costless_wait(pod: &mut PodSpec) {
+    let requests = pod.requests();
+    let wait = pod.init_containers.pop();
+    if pod.requests() != requests {
+        pod.init_containers.extend(wait);
+    }
 }
 
 /// The object with the fewest workers that it can start on.
@@ -144,8 +180,12 @@ fn cleanup_pod(cluster: &ClusterSpec) -> Template {
 }
 
 /// A pod costs the larger of its first init container and the rest, which is just what we need.
-fn raise(head: &mut PodSpec, cleanup: &PodSpec) {
-    let requests = cleanup.requests_without_overhead();
+fn raise(head: &mut PodSpec, cleanup: &PodSpec, limits: &Limits) {
+    let mut requests = cleanup.requests_without_overhead();
+    if requests.beyond(&head.requests_without_overhead()).is_empty() {
+        return;
+    }
+    requests.raise_to(&limits.container_minimum);
     let resources = Requirements { limits: requests.clone(), requests, claims: Vec::new() };
     let image = head.containers.first().map(|ray| ray.image.clone()).unwrap_or_default();
     let name = Role::RedisCleanup.name().to_owned();
@@ -172,7 +212,7 @@ fn finish(name: &str, count: u32, mut template: Template, rules: &Rules) -> PodS
             container.image.clone_from(&image);
         }
         container.resources.requests = container.resources.effective();
-        container.resources.requests.fill_from(&rules.default_requests);
+        container.resources.requests.fill_from(&rules.limits.default_requests);
     }
     if !spec.resources.limits.is_empty() {
         let all = spec.requests_without_overhead();

@@ -3,7 +3,7 @@ use support::shapes::*;
 use support::stand_in::merged;
 
 use super::*;
-use crate::api::Kind;
+use crate::api::{Kind, Setting};
 
 pub fn decoded(object: &Value) -> Ray {
     Ray::decode(
@@ -15,7 +15,10 @@ pub fn decoded(object: &Value) -> Ray {
 
 fn sets(object: &Value, config: &str) -> Vec<PodSet> {
     let config = Config::parse(config.as_bytes()).unwrap();
-    pod_sets(&decoded(object), &Rules { config: &config, default_requests: Resources::default() })
+    pod_sets(
+        &decoded(object),
+        &Rules { config: &config, limits: Limits::default(), queue_assigns_nodes: false },
+    )
 }
 
 /// Each set as `name count×cpu/memory`.
@@ -382,4 +385,47 @@ fn a_pod_set_has_what_a_provisioner_needs_and_no_secret() {
         head["containers"],
         json!([{"name": "ray", "image": "ray", "ports": [host_port]}, {"name": "logs", "image": "ray"}])
     );
+}
+
+#[test]
+fn the_cleanup_pod_moves_into_the_head_only_where_its_own_pod_set_would_do_harm() {
+    let floor = |kind: &str| {
+        let range =
+            json!({"metadata": {}, "spec": {"limits": [{"type": kind, "min": {"cpu": "250m"}}]}});
+        let (_, setting) = Setting::decode(Kind::LimitRange, &range.to_string()).unwrap();
+        let Setting::LimitRange(limits) = setting else { panic!("{setting:?}") };
+        *limits
+    };
+    let mut small = fault_tolerant();
+    let head = &mut small["headGroupSpec"]["template"]["spec"]["containers"][0];
+    head["resources"] = json!({"requests": {"cpu": "250m", "memory": "100Mi"}});
+    for (placement, limits, queue_assigns_nodes, has_own_set) in [
+        ("auto", Limits::default(), false, true),
+        ("auto", Limits::default(), true, false),
+        ("auto", floor("Pod"), false, false),
+        ("auto", floor("Container"), false, false),
+        ("podSet", Limits::default(), true, true),
+        ("head", Limits::default(), false, false),
+    ] {
+        let config = format!("redisCleanup: {{placement: {placement}}}");
+        let rules = Rules {
+            config: &Config::parse(config.as_bytes()).unwrap(),
+            limits,
+            queue_assigns_nodes,
+        };
+        let sets = pod_sets(&decoded(&ray("RayCluster", small.clone())), &rules);
+        assert_eq!(sets.len() == 3, has_own_set, "{placement} {:?}", rules.limits);
+        let head = &sets[0].template.spec;
+        assert_eq!(head.requests(), Resources::new(250, if has_own_set { 100 } else { 256 }));
+        assert!(rules.limits.unmet_by(head).is_empty());
+    }
+}
+
+#[test]
+fn workers_keep_the_init_container_that_waits_only_if_it_makes_them_larger() {
+    for (cpu, expected) in [("1", 0), ("100m", 1)] {
+        let workers = merged(&group("workers", 1), &json!({"template": template(cpu)}));
+        let sets = sets(&cluster(json!({"workerGroupSpecs": [workers]})), "");
+        assert_eq!(sets[1].template.spec.init_containers.len(), expected);
+    }
 }

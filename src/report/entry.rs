@@ -117,6 +117,13 @@ impl Entry {
         let is_plain_wait = notice.is_none_or(|notice| notice.reason == Reason::Waiting);
         entry.take_workloads(&claim.workloads, board, most_holders, is_plain_wait);
 
+        if let Some(why) = owner.iter().chain(&claim.subject).find_map(|ray| ray.rejection()) {
+            let cause = format!("KubeRay rejects it, so correct its spec: {why}");
+            match entry.state {
+                State::Idle | State::Paused => entry.reason = cause,
+                _ => entry.add_cause(&cause),
+            }
+        }
         for notice in kept {
             entry.add_cause(&notice.message);
         }

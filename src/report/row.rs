@@ -86,6 +86,9 @@ impl<'a> Row<'a> {
                     (State::Unmanaged, ending.as_str())
                 }
                 (_, Some(ending)) => (State::Finished, ending.as_str()),
+                _ if claim.subject.is_some_and(Ray::is_idle_suspended) => {
+                    (State::Paused, "Set spec.idleSuspend to false to queue it again")
+                }
                 _ if is_paused => (State::Paused, "Set spec.suspend to false to queue it again"),
                 _ => (State::Idle, "It needs no quota now"),
             },

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::board::{Board, Holding};
 use super::fit::{COHORT_CYCLE, is_within_own_quota};
-use crate::api::{ByFlavor, ClusterQueue, Quantity, Resources, Workload, keys};
+use crate::api::{ByFlavor, ClusterQueue, Kind, Quantity, Resources, Workload, keys};
 use crate::quota::{Fit, Misfit, Tree, has_topology};
 
 #[derive(Default, Serialize)]
@@ -125,6 +125,9 @@ impl Case<'_> {
                 ));
             }
             Fit::Later(short) => {
+                if let Some(short) = self.short_beside_serving_cluster() {
+                    return self.explain_upgrade(wait, short);
+                }
                 (wait.verdict, wait.summary) =
                     (Verdict::Waits, Some(Misfit::Short(short.clone()).to_string()));
                 wait.advice = self.remedies(&short);
@@ -151,6 +154,54 @@ impl Case<'_> {
         } else {
             wait.advise("Change its pods, or give it another queue".to_owned());
         }
+    }
+
+    /// Whether it is quota that the waiting Workload's own RayService needs to go on serving.
+    fn is_serving(&self, holding: &Holding) -> bool {
+        let owner = self.workload.meta.controller_of_kind(Kind::RayService);
+        let service = owner.and_then(|owner| self.board.cache.ray(&owner.uid));
+        let (Some(service), Some(holder)) = (service, holding.workload) else { return false };
+        let active =
+            format!("RayCluster/{}", service.status.active_service_status.ray_cluster_name);
+        let is_for_active =
+            |workload: &Workload| workload.meta.annotation(keys::SUBJECT) == Some(&active);
+        holder.meta.is_controlled_by(&service.meta)
+            && is_for_active(holder)
+            && !is_for_active(self.workload)
+            && !holder.is_optional()
+    }
+
+    /// What the new cluster of an upgrade would lack if nothing but the old one held quota.
+    fn short_beside_serving_cluster(&self) -> Option<ByFlavor> {
+        self.workload.meta.controller_of_kind(Kind::RayService)?;
+        if self.workload.is_burst() {
+            return None;
+        }
+        let mut tree = self.tree.clone();
+        for queue in self.tree.queues().map(|queue| &queue.meta.name) {
+            let others = self.board.holdings(queue).iter().filter(|held| !self.is_serving(held));
+            others.for_each(|holding| tree.give_back(queue, &holding.amounts));
+        }
+        match Fit::of(self.workload, self.queue, &tree, &self.board.cache.catalog) {
+            Fit::Later(short) => Some(short),
+            _ => None,
+        }
+    }
+
+    fn explain_upgrade(&self, wait: &mut Wait, short: ByFlavor) {
+        let misfit = Misfit::Short(short.clone());
+        wait.verdict = Verdict::Never;
+        wait.summary = Some(format!("it can never fit beside the old cluster: {misfit}"));
+        wait.advice.extend(self.resizing(&short));
+        wait.advise(format!(
+            "Start the new cluster small, with {} or KubeRay's incremental upgrade",
+            keys::BURST_CLASS
+        ));
+        wait.advise(
+            "Delete the old RayCluster, if the service may be down until the new one is up"
+                .to_owned(),
+        );
+        wait.short = short;
     }
 
     fn shares_fairly(&self) -> bool {
@@ -229,7 +280,8 @@ impl Case<'_> {
         // What is larger than the nominal quota may preempt only by rules that we do not follow.
         let may_preempt = self.queue.preempts_lower_priority()
             && is_within_own_quota(self.workload, self.queue, &ByFlavor::default(), catalog);
-        let holdings = self.board.holdings(name).iter().filter(|_| may_preempt);
+        let holdings =
+            self.board.holdings(name).iter().filter(|held| may_preempt && !self.is_serving(held));
         let ranked =
             holdings.filter_map(|holding| Some((holding.workload?.priority(), &holding.amounts)));
         let mut tree = self.tree.clone();

@@ -8,8 +8,8 @@ use support::stand_in::{Op, is_terminating, items, label, merged, name, push, te
 
 use super::NAMESPACE;
 use super::promises::Auditor;
-use crate::admission::{Manifest, Request, needs_workloads, review, review_job};
-use crate::api::{BatchJob, Kind, Object, Ray, Read, Reply, Verb, Write, decode, difference};
+use crate::admission::{Change, Request, needs_pods, needs_workloads, review, review_job};
+use crate::api::{BatchJob, Kind, Object, Read, Reply, Verb, Write, decode, difference};
 use crate::cache::{Cache, ClaimId};
 use crate::claim::Context;
 use crate::config::Config;
@@ -190,28 +190,28 @@ impl Server {
         if !self.is_webhook_up {
             return Err("the webhook is down".to_owned());
         }
-        let (old_text, new_text) = (old.map(Value::to_string), object.to_string());
-        let (old, new) = (
-            old_text.as_ref().map(|old| Ray::decode(kind, old).unwrap()),
-            Ray::decode(kind, &new_text).unwrap(),
-        );
-        let manifest = old_text.and_then(|old| Manifest::detect(&old, &new_text, ""));
-        let parent = new.meta.controller().and_then(|(_, owner)| self.truth.ray(&owner.uid));
-        let mut request = Request::new(old.as_ref(), &new, manifest, parent);
-        if let Some(old) = old.as_ref().filter(|_| needs_workloads(&request, &self.context())) {
+        let old = old.map(Value::to_string);
+        let reviewed = self.review(kind, old.as_deref(), object.clone())?;
+        let again = self.review(kind, old.as_deref(), reviewed.clone())?;
+        assert_eq!(again, reviewed, "a second pass of the webhook changed the object");
+        for part in ["metadata", "spec"] {
+            object[part] = reviewed[part].clone();
+        }
+        Ok(object)
+    }
+
+    fn review(&self, kind: Kind, old: Option<&str>, mut object: Value) -> Result<Value, String> {
+        let change = Change::read(kind, old, &object.to_string(), "").unwrap();
+        let parent = change.new.meta.controller().and_then(|(_, owner)| self.truth.ray(&owner.uid));
+        let mut request = Request::new(&change, parent);
+        if let Some(old) = request.old.filter(|_| needs_workloads(&request, &self.context())) {
             request.workloads = self.truth.claim(&ClaimId::of(old)).workloads;
         }
-        if let Some(old) = old.as_ref().filter(|_| crate::admission::needs_pods(&request)) {
+        if let Some(old) = request.old.filter(|_| needs_pods(&request)) {
             request.pods = self.truth.claim(&ClaimId::of(old)).pods;
         }
-        json_patch::patch(
-            &mut object,
-            &difference(
-                &new,
-                &review(&request, &self.context()).map_err(|refusal| refusal.to_string())?.object,
-            ),
-        )
-        .unwrap();
+        let accepted = review(&request, &self.context()).map_err(|refusal| refusal.to_string())?;
+        json_patch::patch(&mut object, &change.patch_to(&accepted.object)).unwrap();
         Ok(object)
     }
 

@@ -361,7 +361,7 @@ async fn detach_leaves_one_workload_and_placed_templates(case: &Case) {
     let is_in_burst = |pod: &Value| !label(pod, "rayquota.dev/burst-uid").is_empty();
     let worker = case.has_pods(1, "burst", is_in_burst).await.remove(0);
     case.excuse(name(&worker), crate::excuses::any_pod).await;
-    let (_, report) = case.stack.rayquota(&["detach"]).await;
+    let (_, report) = case.stack.rayquota(&["detach", "--force"]).await;
     assert!(report.contains("bursts"), "{report}");
     let core = case.only("Workload").await;
     assert_eq!(core["metadata"]["annotations"]["kueue.x-k8s.io/elastic-job"], "true");

@@ -221,7 +221,7 @@ async fn uninstalling_waits_for_a_drain(case: &Case) {
 
 async fn detach_finds_rayquota_in_any_namespace(case: &Case) {
     let release = Release::install(case, CHART, &[]).await;
-    let (is_done, report) = case.stack.rayquota(&["detach"]).await;
+    let (is_done, report) = case.stack.rayquota(&["detach", "--force"]).await;
     assert!(is_done, "{report}");
     assert_eq!(release.get("Deployment", "rayquota").await["spec"]["replicas"], 0);
     release.discard().await;
@@ -234,7 +234,7 @@ async fn uninstalling_leaves_alone_what_was_handed_over(case: &Case) {
     case.set_replicas("x", 2).await;
     case.has_gated(1).await;
     case.stack.kill_rayquota();
-    let (_, report) = case.stack.rayquota(&["detach"]).await;
+    let (_, report) = case.stack.rayquota(&["detach", "--force"]).await;
     assert!(report.contains("Stopped rayquota"), "{report}");
     let handed_over = async || {
         let cluster = case.get("RayCluster", "x").await;

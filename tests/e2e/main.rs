@@ -34,9 +34,11 @@ mod kueue;
 mod migration;
 mod monitoring;
 mod multikueue;
+mod neighbours;
 mod operations;
 mod real_autoscaler;
 mod real_ray;
+mod services;
 mod submit;
 mod switching;
 mod tenants;
@@ -101,6 +103,8 @@ fn all_tests() -> (Vec<Test>, Vec<(&'static str, Vec<Test>)>) {
         growth::tests,
         bursts::tests,
         tenants::tests,
+        services::tests,
+        neighbours::tests,
         commands::tests,
         monitoring::tests,
         chart_values::tests,
@@ -130,6 +134,7 @@ fn all_tests() -> (Vec<Test>, Vec<(&'static str, Vec<Test>)>) {
                 kueue::tests,
                 tenants::tests_of_kueues_scheduler,
                 topology::tests,
+                neighbours::tests_of_kueue_and_kuberay,
                 migration::tests,
                 multikueue::tests,
                 verdicts::tests,

@@ -8,11 +8,14 @@ use support::stand_in::{label, merged, name};
 use crate::case::{Case, expect};
 use crate::excuses::any_pod;
 use crate::growth::elastic;
+use crate::helm::{CHART, Release};
 use crate::operations::remove_webhooks;
 use crate::{Test, alone, tests};
 
 pub fn tests() -> Vec<Test> {
     alone(tests![
+        the_chart_moves_in_as_the_manual_says,
+        an_ended_job_can_be_deleted_after_detach,
         adoption_restarts_nothing,
         an_adopted_service_sheds_its_old_placement,
         detach_foresees_what_the_built_in_does
@@ -35,13 +38,58 @@ async fn begin_with_built_in(case: &Case) {
         .await;
 }
 
-/// While Kueue is down its webhooks refuse every write to a Ray object, so none slips between.
+/// Until rayquota runs, its webhook refuses every write to a Ray object, so none slips between.
 pub async fn move_in(case: &Case) {
-    case.stack.upstream.as_ref().unwrap().kill_kueue(&case.stack.plane);
     case.stack.install().await;
-    case.stack.start_rayquota(json!({}), &[]).await;
     case.stack.restart_kueue(json!({})).await;
+    case.stack.start_rayquota(json!({}), &[]).await;
     case.stack.await_webhook().await;
+}
+
+/// Kueue's stock webhooks are in place, and cover Deployments.
+async fn the_chart_moves_in_as_the_manual_says(case: &Case) {
+    use_built_in(case).await;
+    let release = Release::install(case, CHART, &[]).await;
+    release.helm(&["uninstall", "rayquota", "--no-hooks"]).await.unwrap();
+    until("a cluster for the built-in integration", async || {
+        case.try_create(ray("RayCluster", plain())).await
+    })
+    .await;
+    case.runs(2000).await;
+    let before = workload_uids(case).await;
+
+    release.helm(&["install", "rayquota", CHART, "--set=replicas=0"]).await.unwrap();
+    case.stack.restart_kueue(json!({})).await;
+    let scale_up = ["upgrade", "rayquota", CHART, "--reuse-values", "--set=replicas=2"];
+    release.helm(&scale_up).await.unwrap();
+    assert_eq!(release.get("Deployment", "rayquota").await["spec"]["replicas"], 2);
+    release.start().await;
+    case.has_event("Adopted", "").await;
+    case.runs(2000).await;
+    assert_eq!(workload_uids(case).await, before);
+    case.assert_nothing_restarted().await;
+    release.discard().await;
+}
+
+async fn an_ended_job_can_be_deleted_after_detach(case: &Case) {
+    let rules = json!([{"policy": "DeleteWorkers", "condition": {"jobStatus": "SUCCEEDED"}}]);
+    let policy =
+        json!({"shutdownAfterJobFinishes": null, "deletionStrategy": {"deletionRules": rules}});
+    case.create(job(plain(), policy)).await;
+    case.job_is("Running").await;
+    case.end_jobs("SUCCEEDED").await;
+    case.runs(1000).await;
+
+    case.stack.kill_rayquota();
+    // The built-in integration holds no quota for a job that has ended.
+    case.excuse("x", any_pod).await;
+    let (_, report) = case.stack.rayquota(&["detach", "--force"]).await;
+    use_built_in(case).await;
+    let ours: String = report.lines().filter(|line| line.starts_with(&case.name)).collect();
+    assert!(ours.contains("RayJob/x") && ours.contains("loses its queue label"), "{report}");
+    case.reaches(0, 1000).await;
+    case.delete("RayJob", "x", "Background").await;
+    case.is_empty().await;
 }
 
 async fn workload_uids(case: &Case) -> Vec<Value> {
@@ -183,7 +231,7 @@ async fn detach_foresees_what_the_built_in_does(case: &Case) {
     // The built-in integration frees quota while pods still run.
     case.excuse("restarted", any_pod).await;
     case.excuse("scaling", any_pod).await;
-    let (_, report) = case.stack.rayquota(&["detach"]).await;
+    let (_, report) = case.stack.rayquota(&["detach", "--force"]).await;
     let ours: Vec<&str> =
         report.lines().filter(|line| line.starts_with(&format!("{} ", case.name))).collect();
     let is_listed = |cluster: &str| {

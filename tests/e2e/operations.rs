@@ -317,9 +317,14 @@ async fn detach_takes_our_marks_off(case: &Case) {
     assert!(line(&report, "RayJob/x").contains("restart"), "{report}");
     assert_eq!(case.get("RayJob", "parked").await["spec"]["suspend"], true);
 
+    let (is_done, report) = case.stack.rayquota(&["detach"]).await;
+    assert!(!is_done && report.contains("nothing was changed"), "{report}");
+    case.stack.await_webhook().await;
+
     case.stack.kill_rayquota();
     case.excuse("parked", any_pod).await;
-    let (_, report) = case.stack.rayquota(&["detach"]).await;
+    let (is_done, report) = case.stack.rayquota(&["detach", "--force"]).await;
+    assert!(is_done, "{report}");
     for kind in ["RayJob", "RayCluster", "Workload"] {
         let without_owners = |object: Value| {
             support::stand_in::merged(&object, &json!({"metadata": {"managedFields": null}}))

@@ -17,7 +17,7 @@ webhooks:
     admissionReviewVersions: [v1]
     sideEffects: None
     failurePolicy: Fail
-    reinvocationPolicy: Never
+    reinvocationPolicy: IfNeeded
     clientConfig:
       service:
         name: rayquota-webhook

@@ -8,9 +8,12 @@ use crate::podsets::{at_minimum, lowered, pod_sets};
 
 pub fn describe<'a>(current: Option<&'a Ray>, claim: &Claim<'a>, context: &Context) -> Subject<'a> {
     let burst_class = claim.owner().and_then(Ray::burst_class);
+    let has_a_burst_for_each_replica = |ray: &Ray| {
+        claim.prebuilt_in_use().is_none()
+            && claim.owner().is_some_and(|owner| context.autoscales_on_topology(ray, owner))
+    };
     let starts_at_minimum = burst_class.is_some()
-        || current
-            .is_some_and(|ray| ray.was_autoscaled() || autoscales_on_topology(ray, claim, context));
+        || current.is_some_and(|ray| ray.was_autoscaled() || has_a_burst_for_each_replica(ray));
     let as_written = current.map(suspend::unplaced).map(|ray| {
         // The pods of one that runs without quota are past their gate, so its core must hold them all.
         if claim.running_clusters().next().is_some() {
@@ -23,11 +26,11 @@ pub fn describe<'a>(current: Option<&'a Ray>, claim: &Claim<'a>, context: &Conte
             ray
         }
     });
-    let rules = context.rules(&claim.id.namespace);
+    let pod_sets = |ray: &Ray| pod_sets(ray, &context.rules(claim.owner().unwrap_or(ray)));
     let is_wanted = |ray: &Ray| !ray.meta.is_terminating() && !ray.is_paused();
     Subject {
         current,
-        pod_sets: as_written.as_ref().map(|ray| pod_sets(ray, &rules)).unwrap_or_default(),
+        pod_sets: as_written.as_ref().map(pod_sets).unwrap_or_default(),
         as_written,
         burst_class,
         starts_at_minimum,
@@ -45,18 +48,6 @@ pub fn describe<'a>(current: Option<&'a Ray>, claim: &Claim<'a>, context: &Conte
         parent: None,
         stopping: Stopping::default(),
     }
-}
-
-/// Kueue keeps the nodes of a Workload's pods until the whole Workload ends. So a replica that the
-/// autoscaler may remove must not be in the core.
-fn autoscales_on_topology(ray: &Ray, claim: &Claim, context: &Context) -> bool {
-    ray.autoscales()
-        && !ray.is_dispatched()
-        && claim.prebuilt_in_use().is_none()
-        && claim
-            .owner()
-            .and_then(|owner| context.catalog.cluster_queue_for(owner))
-            .is_some_and(|queue| context.catalog.has_topology_flavor(queue))
 }
 
 /// A cluster comes back from an eviction at the size that it last started with, and grows again as

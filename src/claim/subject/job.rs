@@ -9,7 +9,7 @@ use crate::podsets::{growth, pod_sets, submitter_set};
 const LONGEST_MESSAGE: usize = 1024;
 
 pub fn describe<'a>(job: &'a Ray, claim: &Claim<'a>, context: &Context) -> Subject<'a> {
-    let (state, rules) = (job.status.job_deployment_status, context.rules(&claim.id.namespace));
+    let (state, rules) = (job.status.job_deployment_status, context.rules(job));
     let child = current_child(job, claim);
     let mut base = cluster::describe(child.or(Some(job)), claim, context);
     if child.is_some() {

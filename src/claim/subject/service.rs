@@ -14,7 +14,7 @@ pub fn describe<'a>(claim: &Claim<'a>, context: &Context) -> Subject<'a> {
             [&service.status.active_service_status, &service.status.pending_service_status];
         in_use.iter().any(|status| status.ray_cluster_name == cluster.meta.name)
     };
-    let is_upgrade = !claim.is_first_of_service();
+    let is_upgrade = claim.active_sibling().is_some();
     // A service's workers turn ready only if they serve, and not all have to.
     let serves =
         claim.service.is_some_and(|service| Condition::holds(&service.status.conditions, "Ready"));

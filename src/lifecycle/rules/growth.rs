@@ -14,6 +14,8 @@ use crate::step::{Event, Reason, Step};
 
 /// How long Kueue has to answer for each size of a burst.
 const PATIENCE: SignedDuration = SignedDuration::from_secs(3);
+/// How long a growth that finds its queue full must last before more than one burst is made for it.
+const SETTLING: SignedDuration = SignedDuration::from_secs(1);
 
 /// Keeps bursts in the queue for all the pods that lack quota, and no other Workload.
 pub fn grow(facts @ Facts { claim, reservation, demand, context, .. }: &Facts) -> Outcome {
@@ -67,6 +69,8 @@ impl<'a> Plan<'a> {
                     || burst::is_for_the_same_pods(asked, draft))
         });
         let most_for_first = queued.first().and_then(|first| self.bound(facts, first));
+        let end_of_settling = end_of_settling(facts, need, queued.first().copied());
+        self.deadlines.push(end_of_settling);
         let before: Vec<u32> = queued.iter().map(|asked| count(asked)).collect();
         let sized = |count: u32| {
             let mut burst = draft.clone();
@@ -75,7 +79,7 @@ impl<'a> Plan<'a> {
         };
         for (index, wanted) in need.counts(&before, most_for_first).into_iter().enumerate() {
             let Some(&asked) = queued.get(index) else {
-                if !gives_way {
+                if !gives_way && (index == 0 || end_of_settling.pending().is_none()) {
                     self.additions.push(sized(wanted));
                 }
                 continue;
@@ -125,6 +129,24 @@ impl<'a> Plan<'a> {
             Some(count(first))
         }
     }
+}
+
+/// A growth that is undone at once costs one Workload this way. Its other bursts follow the first
+/// without delay if that gets quota, or could preempt: all of them must be there to take what is freed.
+fn end_of_settling(facts: &Facts, need: &Need, first: Option<&Workload>) -> Deadline {
+    let Facts { claim, reservation, demand, context, .. } = facts;
+    let queue = reservation.main().and_then(Workload::cluster_queue);
+    let queue = queue.and_then(|name| context.catalog.cluster_queue_spec(name));
+    // Kubernetes rounds these two times down to the second.
+    let is_recent = |time| context.deadline(time, SETTLING * 2).pending().is_some();
+    let mut bursts = demand.of_group(&need.set.name).filter(|share| share.is_burst);
+    if queue.is_none_or(|queue| queue.preemption.is_enabled())
+        || bursts.any(|share| is_recent(share.workload.reserved_at()))
+        || first.is_some_and(|first| !is_recent(first.meta.creation_timestamp))
+    {
+        return Deadline::Passed;
+    }
+    context.deadline(claim.spec_seen_at, SETTLING)
 }
 
 fn count(burst: &Workload) -> u32 {

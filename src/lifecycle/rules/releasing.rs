@@ -99,6 +99,8 @@ pub fn requeue(Facts { claim, subject, pods, context, .. }: &Facts, workload: &W
         workload.eviction().map_or(stopped, |eviction| (&eviction.reason, &eviction.message));
     // For the other reasons, Kueue requeues the Workload itself when the time has come.
     let requeues = matches!(reason, "Preempted" | "NodeFailures" | "Stopped");
+    // Kueue requeues a Workload that is activated again only if the reason has no suffix.
+    let requeue_reason = if reason.starts_with("Deactivated") { "Deactivated" } else { reason };
     // On hold, it cannot be admitted again before it is brought up to date.
     let is_ready = subject.wants_to_run
         && !workload.is_burst()
@@ -108,7 +110,7 @@ pub fn requeue(Facts { claim, subject, pods, context, .. }: &Facts, workload: &W
     let conditions = [
         (ConditionType::QUOTA_RESERVED, false, state, message),
         (ConditionType::ADMITTED, false, "NoReservation", "The workload has no reservation"),
-        (ConditionType::REQUEUED, requeues, reason, message),
+        (ConditionType::REQUEUED, requeues, requeue_reason, message),
         (ConditionType::PODS_READY, false, "WaitForStart", "Not all pods are ready"),
     ];
     let mut write = Write::status(workload, |status| {

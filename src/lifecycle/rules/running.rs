@@ -86,6 +86,9 @@ pub fn follow_priority(Facts { claim, reservation, context, .. }: &Facts) -> Opt
         class.is_some_and(|class| class.kind == kind.name() && class.name != name)
     };
     let core = reservation.workloads.iter().find(has_another_class)?;
+    if claim.has_waiting_sibling_above(value) {
+        return None;
+    }
     Some(Step::edit_workload(Action::SetPriority, core, |core| {
         core.spec.set_priority(kind, name, Some(value))
     }))

@@ -1,10 +1,12 @@
 //! The rules that only a RayService needs.
 
 use super::Outcome;
-use crate::api::{Ray, Workload, keys};
+use super::workloads::stays_deactivated;
+use crate::api::{Kind, Ray, Workload, keys};
+use crate::claim::desired_workload::{WorkloadBuilder, stay_below_serving_cluster};
 use crate::claim::initializing_timeout::{self, park, unpark};
-use crate::lifecycle::Facts;
-use crate::step::{Action, Step};
+use crate::lifecycle::{Facts, Phase};
+use crate::step::{Action, Event, Reason, Step};
 
 /// Keeps `ray.io/initializing-timeout` from KubeRay until the service is up, or has had its time.
 pub fn park_timeout(Facts { claim, subject, reservation, context, .. }: &Facts) -> Option<Outcome> {
@@ -27,4 +29,59 @@ pub fn park_timeout(Facts { claim, subject, reservation, context, .. }: &Facts) 
 pub fn let_clusters_start(Facts { claim, context, .. }: &Facts) -> Option<Step> {
     let service = claim.service.filter(|service| context.suspends_its_clusters(service))?;
     Some(Step::edit_ray(Action::Adopt, service, Ray::resume_cluster_spec))
+}
+
+/// KubeRay stops reconciling a service while one of its clusters has no head, so it neither applies
+/// edits nor promotes a new cluster. It goes on once that cluster is deleted.
+pub fn replace_stopped_cluster(
+    facts @ Facts { claim, subject, phase, .. }: &Facts,
+) -> Option<Step> {
+    let (service, cluster) = (claim.service?, claim.subject?);
+    let is_stopped = cluster.is_suspended() || *phase == Phase::Stopping;
+    if !is_stopped || !subject.wants_to_run || claim.prebuilt_in_use().is_some() {
+        return None;
+    }
+    let (active, pending) =
+        (&service.status.active_service_status, &service.status.pending_service_status);
+    let has_successor =
+        active.ray_cluster_name == cluster.meta.name && !pending.ray_cluster_name.is_empty();
+    let revision = service.meta.annotation(keys::REVISION);
+    let is_outdated = revision.is_some() && revision != cluster.meta.annotation(keys::REVISION);
+    let is_deactivated = claim.workloads.iter().any(|core| stays_deactivated(facts, core));
+
+    let why = if has_successor && pending.target_capacity.is_some() {
+        // KubeRay cannot finish an incremental upgrade without the old cluster.
+        return None;
+    } else if has_successor {
+        "so that the new cluster can take over"
+    } else if is_outdated && !is_deactivated {
+        "so that KubeRay makes one from the edited spec"
+    } else {
+        return None;
+    };
+    let message = format!("Deleting {cluster}, which cannot run now, {why}");
+    let event = Event::normal(Reason::ClusterReplaced, message);
+    Some(Step::delete_cluster(cluster).with_event(event).on_fresh_view())
+}
+
+/// A new cluster cannot outrank the serving one, so a service's priority applies to that one at once.
+/// A Workload with quota can have a new number, though it cannot be given a class.
+pub fn follow_service_priority(Facts { claim, reservation, context, .. }: &Facts) -> Option<Step> {
+    claim.service?;
+    let core = reservation.main().or(reservation.pending.first().copied())?;
+    let class = core.spec.priority_class_ref.as_ref();
+    let follows_its_class =
+        class.is_some_and(|class| class.kind == Kind::WorkloadPriorityClass.name());
+    if follows_its_class || claim.is_prebuilt(core) {
+        return None;
+    }
+    let mut wanted = core.spec.clone();
+    wanted.priority_class_ref = None;
+    WorkloadBuilder::of(claim).ok()?.set_priority(&mut wanted, context).ok()?;
+    stay_below_serving_cluster(&mut wanted, claim);
+    let priority = wanted.priority?;
+    if priority == core.priority() || claim.has_waiting_sibling_above(priority) {
+        return None;
+    }
+    Some(Step::edit_workload(Action::SetPriority, core, |core| core.spec.priority = Some(priority)))
 }

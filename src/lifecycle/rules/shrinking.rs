@@ -16,8 +16,11 @@ use crate::step::{Action, Event, Reason, Step};
 /// What made an admission check reject a burst, such as a lack of machines, is likely to last a while.
 const COOLDOWN: SignedDuration = SignedDuration::from_mins(2);
 
+/// How long Kueue may take to evict a core after one of its bursts, when it empties their queue.
+const END_OF_DRAIN: SignedDuration = SignedDuration::from_secs(5);
+
 /// Deletes the workers whose burst is evicted, deleted or gone.
-pub fn remove_workers(Facts { claim, reservation, pods, phase, .. }: &Facts) -> Vec<Step> {
+pub fn remove_workers(Facts { claim, reservation, pods, phase, context, .. }: &Facts) -> Outcome {
     let has_lost_quota = |pod: &&Pod| {
         let is_revoked = match reservation.burst_of(pod) {
             Some(burst) => burst.is_revoked(),
@@ -27,7 +30,9 @@ pub fn remove_workers(Facts { claim, reservation, pods, phase, .. }: &Facts) -> 
     };
     let leaving: Vec<&Pod> = pods.present.iter().copied().filter(has_lost_quota).collect();
     let deletions = leaving.iter().map(|pod| Write::delete(Kind::Pod, &pod.meta));
-    let Some(deletion) = Step::batch(Action::DeletePods, deletions) else { return Vec::new() };
+    let Some(deletion) = Step::batch(Action::DeletePods, deletions) else {
+        return Outcome::default();
+    };
     let eviction = leaving.iter().find_map(|pod| reservation.burst_of(pod)?.eviction());
     let why = match eviction {
         Some(Condition { reason, message, .. }) => format!("was evicted ({reason}): {message}"),
@@ -35,13 +40,19 @@ pub fn remove_workers(Facts { claim, reservation, pods, phase, .. }: &Facts) -> 
     };
     let message =
         format!("Removing {} of its workers, because their Workload {why}", deletion.writes.len());
-    // A cluster that stops whole keeps its `replicas`, to ask for them when it comes back.
-    let runs_on = *phase == Phase::Running
-        && !eviction.is_some_and(|eviction| eviction.reason.ends_with("QueueStopped"));
-    let autoscaled = claim.running_clusters().find(|cluster| cluster.autoscales() && runs_on);
+    let deletion = deletion.with_event(Event::warning(Reason::Shrinking, message)).on_fresh_view();
+    if *phase != Phase::Running {
+        return deletion.into();
+    }
+    // The whole cluster is about to stop, and keeps its `replicas` for when it comes back. If KubeRay
+    // replaced a worker just before that, it would wait for that pod for minutes after the restart.
+    if let Some(drain) = eviction.filter(|eviction| eviction.reason.ends_with("QueueStopped")) {
+        let deadline = context.deadline(drain.last_transition_time, END_OF_DRAIN);
+        return Outcome::after(deadline, || Some(deletion));
+    }
+    let autoscaled = claim.running_clusters().find(|cluster| cluster.autoscales());
     let telling = autoscaled.and_then(|cluster| tell_autoscaler(cluster, &leaving, &claim.pods));
-    let deletion = deletion.with_event(Event::warning(Reason::Shrinking, message));
-    telling.into_iter().chain([deletion]).map(Step::on_fresh_view).collect()
+    Vec::from_iter(telling.map(Step::on_fresh_view).into_iter().chain([deletion])).into()
 }
 
 /// Ray's autoscaler and KubeRay would both replace a worker that `workersToDelete` does not name.

@@ -7,6 +7,7 @@ mod embedded;
 mod events;
 mod idle;
 mod reconcile;
+mod rejected;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::pin::pin;
@@ -60,6 +61,7 @@ pub async fn run(state: &Arc<State>, inbox: &Inbox, admits: bool) {
         reconcile_claims(&reconciler, inbox),
         drain::run(&reconciler),
         idle::run(&reconciler),
+        rejected::run(&reconciler),
         contention::run(&reconciler, inbox),
         admission
     );

@@ -6,7 +6,7 @@ use super::Webhook;
 use super::protocol::{Admission, Denial};
 use crate::admission::Dispatch;
 use crate::api::names::is_dns_subdomain;
-use crate::api::{Kind, Object, Ray, Target, items, keys};
+use crate::api::{Kind, Object, Ray, Target, keys};
 use crate::cache::Cache;
 use crate::claim::DEFAULT_QUEUE;
 
@@ -34,11 +34,8 @@ impl Webhook {
             && let [Object::ClusterQueue(queue)] =
                 &self.fetch(Target::new(Kind::ClusterQueue, "", &local.cluster_queue)).await?[..]
         {
-            let strategy = queue.spec.admission_checks_strategy.iter();
-            let mut checks = strategy.flat_map(|strategy| items(&strategy["admissionChecks"]));
-            dispatch.queue_dispatches = Some(checks.any(|check| {
-                settings.catalog.checks_by(keys::MULTIKUEUE).any(|name| check["name"] == name)
-            }));
+            dispatch.queue_dispatches =
+                Some(settings.catalog.has_check_by(keys::MULTIKUEUE, &queue.spec));
         }
         Ok(dispatch)
     }

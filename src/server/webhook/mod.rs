@@ -14,10 +14,11 @@ use std::time::Instant;
 use http::header::{CONNECTION, HeaderValue};
 use http::{Request, StatusCode};
 use hyper::body::{Body, Bytes};
+use serde_json::value::RawValue;
 use tokio::sync::Semaphore;
 use tracing::Instrument;
 
-use crate::admission::{self, Manifest, rollout};
+use crate::admission::{self, Change, rollout};
 use crate::api::names::is_dns_subdomain;
 use crate::api::{
     BatchJob, Kind, Meta, Object, Ray, Read, Reply, Target, Write, decode, difference, keys,
@@ -106,46 +107,32 @@ impl Webhook {
         if self.is_ours(admission) {
             return Ok((admission.keeping_field_owners(), Vec::new()));
         }
-        let mut new = Ray::decode(kind, json)?;
-        let old = admission.old_object.map(|old| Ray::decode(kind, old.get())).transpose()?;
+        let namespace = &admission.namespace;
+        let old = admission.old_object.map(RawValue::get);
+        let mut change = Change::read(kind, old, json, admission.field_manager())?;
+        change.set_namespace(namespace);
+        let (old, new) = (change.old.as_ref(), &change.new);
         if new.meta.is_terminating() && old.is_some() {
             return Ok(Default::default());
         }
-        let namespace = &admission.namespace;
-        new.meta.namespace.clone_from(namespace);
         let parent = self.ray_owner(&new.meta, namespace).await?.filter(|_| new.is_child());
         // Not from the cache: another replica may have recorded its deletion a moment ago.
-        let selected = match deletion::newly_selected(old.as_ref(), &new) {
+        let selected = match deletion::newly_selected(old, new) {
             Some(name) => self.fetch(Target::new(Kind::RayCluster, namespace, name)).await?,
             None => Vec::new(),
         };
-        let mut settings = self.state.cache.read().settings_only();
-        self.look_up(&mut settings, Kind::Namespace, "", namespace).await?;
-        let wants_default_queue = old.is_none() && !new.is_child() && new.queue().is_none();
-        if wants_default_queue && self.state.context(&settings).selects_namespace(namespace) {
-            self.look_up(&mut settings, Kind::LocalQueue, namespace, DEFAULT_QUEUE).await?;
-        }
-        let has_no_class = old.is_none() && new.meta.label(keys::PRIORITY_CLASS).is_none();
-        let takes_default = has_no_class && settings.catalog.kueue.defaults_priority_class;
-        let burst_class = new.burst_class().filter(|class| is_dns_subdomain(class));
-        for class in takes_default.then_some(DEFAULT_PRIORITY_CLASS).into_iter().chain(burst_class)
-        {
-            self.look_up(&mut settings, Kind::WorkloadPriorityClass, "", class).await?;
-        }
-        let dispatch = self.dispatch((old.as_ref(), &new), admission, &mut settings).await?;
+        let mut settings = self.settings_for(old, new).await?;
+        let dispatch = self.dispatch((old, new), admission, &mut settings).await?;
         let context = self.state.context(&settings);
-        let manifest = admission
-            .old_object
-            .and_then(|old| Manifest::detect(old.get(), json, admission.field_manager()));
-        let mut request = admission::Request::new(old.as_ref(), &new, manifest, parent.as_ref());
+        let mut request = admission::Request::new(&change, parent.as_ref());
         request.dispatch = dispatch;
         request.selected = selected.first().and_then(Object::as_ray);
-        let workloads =
-            match old.as_ref().filter(|_| admission::needs_workloads(&request, &context)) {
-                Some(old) => self.workloads_of(old).await?,
-                None => Vec::new(),
-            };
+        let workloads = match old.filter(|_| admission::needs_workloads(&request, &context)) {
+            Some(old) => self.workloads_of(old).await?,
+            None => Vec::new(),
+        };
         request.workloads = workloads.iter().filter_map(Object::as_workload).collect();
+        request.workloads.retain(|workload| !workload.is_variant());
         if let Some(owner) =
             new.meta.any_controller().filter(|_| admission::asks_for_more(&request, &context))
         {
@@ -154,18 +141,43 @@ impl Webhook {
                 found.map_err(|error| Denial::Lookup(format!("the owner of {new}"), error))?;
         }
         let cache = self.state.cache.read();
-        if let Some(old) = &old
+        if let Some(old) = old
             && admission::needs_pods(&request)
         {
             request.pods = cache.claim(&ClaimId::of(old)).pods;
         }
         let mut accepted = admission::review(&request, &context)?;
-        if let Some(old) = old.as_ref().filter(|old| rollout::gains_our_gate(old, &accepted.object))
+        if let Some(old) = old.filter(|old| rollout::gains_our_gate(old, &accepted.object))
             && rollout::awaits_new_leader(&cache.claim(&ClaimId::of(old)).workloads)
         {
             rollout::gate_as_released(old, &mut accepted.object);
         }
-        Ok((difference(&new, &accepted.object), accepted.warnings))
+        Ok((change.patch_to(&accepted.object), accepted.warnings))
+    }
+
+    /// The cached settings, with those that the write names and that are too new for the cache.
+    async fn settings_for(&self, old: Option<&Ray>, new: &Ray) -> Result<Cache, Denial> {
+        let namespace = &new.meta.namespace;
+        let mut settings = self.state.cache.read().settings_only();
+        self.look_up(&mut settings, Kind::Namespace, "", namespace).await?;
+        let newly_named = |key, default| match (new.meta.label(key), old) {
+            (Some("") | None, None) if !new.is_child() => default,
+            (name, _) if name == old.and_then(|old| old.meta.label(key)) => None,
+            (name, _) => name.filter(|name| is_dns_subdomain(name)),
+        };
+        if let Some(queue) = newly_named(keys::QUEUE, Some(DEFAULT_QUEUE))
+            && self.state.context(&settings).selects_namespace(namespace)
+        {
+            self.look_up(&mut settings, Kind::LocalQueue, namespace, queue).await?;
+        }
+        let has_default_class = settings.catalog.kueue.defaults_priority_class;
+        let class =
+            newly_named(keys::PRIORITY_CLASS, has_default_class.then_some(DEFAULT_PRIORITY_CLASS));
+        let burst_class = new.burst_class().filter(|class| is_dns_subdomain(class));
+        for class in class.into_iter().chain(burst_class) {
+            self.look_up(&mut settings, Kind::WorkloadPriorityClass, "", class).await?;
+        }
+        Ok(settings)
     }
 
     async fn review_deletion(&self, json: &str, admission: &Admission<'_>, path: &str) -> Verdict {

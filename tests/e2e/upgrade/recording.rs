@@ -37,7 +37,10 @@ impl<'a> Restoring<'a> {
         let probe =
             ("POST", collection("ConfigMap", &case.name), json!({"metadata": {"name": "probe"}}));
         let policy = Policy::impose(case, only_accounts, probe).await;
+        // Kueue forgets a Workload that it has tried to admit and could not write.
+        case.change_queue(json!({"stopPolicy": "Hold"})).await;
         create_all(case, &loader, &fs::read_to_string(file).unwrap(), dashboard_port).await;
+        case.change_queue(json!({"stopPolicy": "None"})).await;
         Self { case, policy }
     }
 
@@ -117,7 +120,14 @@ async fn create_all(case: &Case, api: &Api, fixture: &str, dashboard_port: Optio
             let own = json!({"metadata": only(&object["metadata"], &["annotations"]), "spec": object["spec"]});
             api.call("PATCH", &path, &own).await.unwrap();
         }
-        api.call("PATCH", &format!("{path}/status"), &only(&object, &["status"])).await.unwrap();
+        let mut status = only(&object, &["status"]);
+        // Kueue takes a worker cluster's name only in the place of its nomination.
+        if let Some(worker) = object["status"]["clusterName"].as_str() {
+            let nomination = json!({"status": {"nominatedClusterNames": [worker]}});
+            api.call("PATCH", &format!("{path}/status"), &nomination).await.unwrap();
+            status["status"]["nominatedClusterNames"] = Value::Null;
+        }
+        api.call("PATCH", &format!("{path}/status"), &status).await.unwrap();
         if is_terminating(&object) {
             api.call("DELETE", &path, &json!({})).await.unwrap();
         }

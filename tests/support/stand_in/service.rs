@@ -47,11 +47,23 @@ pub fn reconcile(scene: &Scene, service: &Value) -> Vec<Op> {
     let newest = scene.find("RayCluster", if pending.is_empty() { active } else { pending });
     let group_count =
         |cluster: &Value| text(&cluster["metadata"]["annotations"][GROUPS]).parse().unwrap_or(0);
+    // KubeRay gives up before it writes the status if either cluster has no head.
+    let lacks_head = |cluster: &&Value| {
+        let is_head = |pod: &Value| {
+            label(pod, "ray.io/cluster") == name(cluster)
+                && label(pod, "ray.io/node-type") == "head"
+        };
+        [active, pending].contains(&name(cluster)) && !scene.all("Pod").any(is_head)
+    };
+    let is_frozen = children.iter().any(lacks_head);
+    let report =
+        |active, pending| if is_frozen { Vec::new() } else { report(active, pending, false) };
+    let new_name = new_cluster_name(service);
     ops.extend(match newest {
         None if !pending.is_empty() => vec![Op::Create(goal(service, pending))],
         Some(cluster) if cluster["metadata"]["annotations"][HASH] == hash(service, usize::MAX) => {
             if cluster["status"]["state"] == "ready" {
-                report(name(cluster), "", false)
+                report(name(cluster), "")
             } else {
                 Vec::new()
             }
@@ -61,7 +73,7 @@ pub fn reconcile(scene: &Scene, service: &Value) -> Vec<Op> {
         {
             overwrite(cluster, service)
         }
-        _ => report(active, &new_cluster_name(service), false),
+        _ => report(active, &new_name),
     });
     ops
 }

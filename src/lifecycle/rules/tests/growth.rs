@@ -194,3 +194,16 @@ fn on_a_topology_flavor_each_autoscaled_replica_is_a_burst() {
     let asked = on_racks.admitted().after("start").after("grow").after("grow");
     assert_eq!(queued(&asked), [(1, false, 0); 40]);
 }
+
+#[test]
+fn a_growth_is_queued_whole_unless_it_is_new_and_can_neither_start_nor_preempt() {
+    let created = |scene: &Scene| scene.outcome("grow").matches("create Workload").count();
+    let name = growing(5).get("main")["status"]["admission"]["clusterQueue"].clone();
+    let preempting = growing(5).add(cluster_queue(name.as_str().unwrap(), &[("default", "2")]));
+    assert_eq!(created(&preempting), 4);
+
+    let patient = preempting.edit(name.as_str().unwrap(), json!({"spec": {"preemption": null}}));
+    assert_eq!(created(&patient), 1);
+    let asked = patient.asked("first");
+    assert_eq!([&asked, &asked.later(1), &asked.admit("first")].map(created), [0, 3, 3]);
+}

@@ -122,3 +122,13 @@ fn a_job_that_ends_in_the_queue_finishes_its_workload() {
     event Finished: The job has ended and its last pod is gone; it holds no quota
     ");
 }
+
+#[test]
+fn a_variant_that_kueue_makes_of_a_workload_is_none_of_ours() {
+    let queued = Scene::cluster(plain()).queued();
+    let parent = json!({"apiVersion": KUEUE, "kind": "Workload", "name": "main", "uid": "main", "controller": true});
+    let with_variant = queued.workload("variant", &[("head", 1), ("workers", 1)]);
+    assert_ne!(with_variant.due(), queued.due());
+    let owned = with_variant.edit("variant", json!({"metadata": {"ownerReferences": [parent]}}));
+    assert_eq!(owned.due(), queued.due());
+}

@@ -173,10 +173,26 @@ fn a_workload_with_a_topology_keeps_its_places_while_its_cluster_runs() {
 
 #[test]
 fn an_evicted_cluster_asks_for_the_size_that_it_started_with() {
-    let stopped = Scene::cluster(plain()).running().scale("workers", 10).evict("main", "Preempted").after("stop").without_pods();
+    let stopped = Scene::cluster(plain())
+        .running()
+        .scale("workers", 10)
+        .evict("main", "Preempted")
+        .after("stop")
+        .without_pods();
     let requeued = stopped.after("release");
     assert_eq!(requeued.due(), [""; 0]);
     let started = requeued.admit("main").condition("main", "Evicted", false, "").after("start");
     assert!(started.due().contains(&"grow"));
     assert_eq!(started.get("x")["spec"]["workerGroupSpecs"][0]["replicas"], 10);
+}
+
+#[test]
+fn kueue_is_given_the_reason_for_which_it_requeues_a_workload_that_is_activated_again() {
+    let running = Scene::cluster(plain()).running();
+    let stopped =
+        running.deactivate("main", "DeactivatedDueToRequeuingLimitExceeded").after("stop");
+    let released = stopped.acknowledged().without_pods().after("release");
+    let conditions = released.get("main")["status"]["conditions"].as_array().unwrap();
+    let requeued = conditions.iter().find(|condition| condition["type"] == "Requeued").unwrap();
+    assert_eq!(requeued["reason"], "Deactivated");
 }

@@ -59,3 +59,54 @@ fn a_service_that_kueue_left_suspended_is_resumed_only_on_kuberay_1_6() {
       ~ spec.rayClusterConfig.suspend: true -> false
     ");
 }
+
+fn with_clusters(scene: &Scene, active: &str, pending: &str) -> Scene {
+    let (active, pending) = (json!({"rayClusterName": active}), json!({"rayClusterName": pending}));
+    let status = json!({"activeServiceStatus": active, "pendingServiceStatus": pending});
+    scene.edit("service", json!({"status": status}))
+}
+
+#[test]
+fn a_cluster_that_does_not_run_makes_way_for_an_edit_of_its_service() {
+    let edited = |scene: Scene| scene.annotate("service", keys::REVISION, "2");
+    let waiting = Scene::service(plain()).queued();
+    assert_snapshot!(waiting.outcome("replace_stopped_cluster"), @"Queued: nothing");
+    assert_snapshot!(edited(waiting.clone()).outcome("replace_stopped_cluster"), @"
+    Queued: delete-cluster, on a fresh view
+    delete RayCluster/x
+    event ClusterReplaced: Deleting RayCluster/x, which cannot run now, so that KubeRay makes one from the edited spec
+    ");
+
+    let remade = edited(waiting.clone()).annotate("x", keys::REVISION, "2");
+    assert_snapshot!(remade.outcome("replace_stopped_cluster"), @"Queued: nothing");
+    let held_by_an_admin = edited(waiting.deactivate("main", "Deactivated"));
+    assert_snapshot!(held_by_an_admin.outcome("replace_stopped_cluster"), @"Queued: nothing");
+    assert!(!edited(Scene::service(plain()).running()).due().contains(&"delete-cluster"));
+}
+
+#[test]
+fn an_evicted_cluster_is_deleted_only_if_another_is_to_take_over() {
+    let evicted = Scene::service(plain()).running().evict("main", "Preempted");
+    assert_snapshot!(with_clusters(&evicted, "x", "").outcome("replace_stopped_cluster"), @"Stopping: nothing");
+    let upgrading = with_clusters(&evicted, "x", "new");
+    assert_snapshot!(upgrading.outcome("replace_stopped_cluster"), @"
+    Stopping: delete-cluster, on a fresh view
+    delete RayCluster/x
+    event ClusterReplaced: Deleting RayCluster/x, which cannot run now, so that the new cluster can take over
+    ");
+
+    let incremental = json!({"status": {"pendingServiceStatus": {"targetCapacity": 20}}});
+    assert_snapshot!(upgrading.edit("service", incremental).outcome("replace_stopped_cluster"), @"Stopping: nothing");
+}
+
+#[test]
+fn a_running_service_takes_a_new_priority_at_once() {
+    let running = Scene::service(plain()).add(urgent_class()).running();
+    assert_snapshot!(running.outcome("follow_service_priority"), @"Running: nothing");
+    let raised = running.label("service", keys::PRIORITY_CLASS, "urgent");
+    assert_snapshot!(raised.outcome("follow_service_priority"), @"
+    Running: set-priority
+    patch Workload/main
+      ~ spec.priority: 0 -> 100
+    ");
+}

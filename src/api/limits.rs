@@ -1,0 +1,51 @@
+//! What a namespace's LimitRanges say about requests.
+
+use serde_json::Value;
+
+use super::queue::part;
+use super::{DecodeError, PodSpec, Resources, items};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Limits {
+    /// For each container.
+    pub default_requests: Resources,
+    pub container_minimum: Resources,
+    pod_minimum: Resources,
+}
+
+impl Limits {
+    pub(super) fn from_spec(spec: &Value) -> Result<Self, DecodeError> {
+        let mut limits = Self::default();
+        for limit in items(&spec["limits"]) {
+            if limit["type"] == "Pod" {
+                limits.pod_minimum.raise_to(&part(&limit["min"])?);
+            } else if limit["type"] == "Container" {
+                limits.container_minimum.raise_to(&part(&limit["min"])?);
+                // The API server fills `defaultRequest` in this order; a file may not have been there yet.
+                for field in ["defaultRequest", "default", "max", "min"] {
+                    limits.default_requests.fill_from(&part(&limit[field])?);
+                }
+            }
+        }
+        Ok(limits)
+    }
+
+    /// Takes in another LimitRange of the same namespace.
+    pub fn add(&mut self, other: &Self) {
+        self.default_requests.fill_from(&other.default_requests);
+        self.container_minimum.raise_to(&other.container_minimum);
+        self.pod_minimum.raise_to(&other.pod_minimum);
+    }
+
+    /// The minimums that the pod, or one of its containers, does not reach.
+    pub fn unmet_by(&self, pod: &PodSpec) -> Resources {
+        let unmet = |minimum: &Resources, requests: &Resources| {
+            minimum.only(|name| requests.get(name) < minimum.get(name))
+        };
+        let mut all = unmet(&self.pod_minimum, &pod.requests());
+        for container in pod.all_containers() {
+            all.raise_to(&unmet(&self.container_minimum, &container.resources.requests));
+        }
+        all
+    }
+}

@@ -51,12 +51,16 @@ impl<'a> Release<'a> {
             }
         }
         release.helm(&[&["install", "rayquota", chart], flags].concat()).await.unwrap();
-        if case.stack.upstream.is_none() {
-            let embedded = std::fs::read_to_string("manifests/embedded.yaml").unwrap();
-            let embedded = embedded.replace("rayquota-system", &release.namespace);
-            case.api().install(&parse_manifests(&embedded)).await;
-        }
+        release.allow_embedded_admission("manifests/embedded.yaml").await;
         release
+    }
+
+    pub async fn allow_embedded_admission(&self, file: &str) {
+        if self.case.stack.upstream.is_none() {
+            let roles = std::fs::read_to_string(file).unwrap();
+            let roles = roles.replace("rayquota-system", &self.namespace);
+            self.case.api().install(&parse_manifests(&roles)).await;
+        }
     }
 
     pub async fn helm(&self, arguments: &[&str]) -> Result<String, String> {

@@ -186,7 +186,7 @@ async fn a_job_that_fails_validation_holds_nothing(case: &Case) {
     case.set_quota("1").await;
     case.create(keeping("DeleteNone")).await;
     case.only("Workload").await;
-    case.set("RayJob", "x", "/spec/activeDeadlineSeconds", -1).await;
+    case.set("RayJob", "x", "/spec/runtimeEnvYAML", "[").await;
     case.job_is("ValidationFailed").await;
     assert_eq!(case.has_condition("Finished", "True").await["reason"], "Failed");
     case.has_field("RayJob", "x", "/spec/deletionStrategy/onSuccess/policy", "DeleteNone").await;
@@ -196,7 +196,7 @@ async fn a_running_job_that_turns_invalid_stays_charged(case: &Case) {
     case.set_quota("3").await;
     case.create(ray("RayJob", plain())).await;
     case.runs(2500).await;
-    case.set("RayJob", "x", "/spec/activeDeadlineSeconds", -1).await;
+    case.set("RayJob", "x", "/spec/runtimeEnvYAML", "[").await;
     case.job_is("ValidationFailed").await;
     case.runs(2500).await;
     case.create(urgent("3")).await;

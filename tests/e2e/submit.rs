@@ -220,7 +220,7 @@ async fn ctrl_c_detaches_and_the_files_go_with_the_job(case: &Case) {
 
 async fn a_rejected_job_is_removed(case: &Case) {
     case.set_quota("0").await;
-    let file = scratch(case, "job.json", job(plain(), json!({"activeDeadlineSeconds": -1})));
+    let file = scratch(case, "job.json", job(plain(), json!({"runtimeEnvYAML": "["})));
     let output = Submitting::start(case, &["-f", &file, "--no-wait"])
         .exits(1, "KubeRay rejected RayJob/x")
         .await;

@@ -6,6 +6,7 @@ use support::shapes::*;
 use support::stand_in::{has_condition, items, label, merged, name, text};
 
 use crate::case::{Case, expect};
+use crate::operations::remove_webhooks;
 use crate::{Test, alone, tests};
 
 const TIME_LIMIT: &str = "kueue.x-k8s.io/max-exec-time-seconds";
@@ -18,7 +19,6 @@ pub fn tests() -> Vec<Test> {
         a_started_cluster_needs_only_its_head,
         a_serving_service_covers_its_slow_upgrade,
         the_job_uid_label_survives_an_orphan_deletion,
-        a_job_with_a_long_name_gives_its_quota_back,
         an_edit_within_the_reservation_restarts_nothing,
         an_applied_selector_is_the_users("--server-side=false"),
         an_applied_selector_is_the_users("--server-side"),
@@ -31,6 +31,7 @@ pub fn tests() -> Vec<Test> {
     ];
     all.extend(alone(tests![
         the_stricter_readiness_can_be_chosen,
+        a_job_with_a_long_name_gives_its_quota_back,
         a_removed_label_leaves_a_pending_workload
     ]));
     all
@@ -115,7 +116,13 @@ async fn the_job_uid_label_survives_an_orphan_deletion(case: &Case) {
 
 async fn a_job_with_a_long_name_gives_its_quota_back(case: &Case) {
     let long = "n".repeat(70);
-    case.create(named(&long, ray("RayJob", plain()))).await;
+    let waiting = named(&long, job(plain(), json!({"suspend": true})));
+    assert!(case.try_create(waiting.clone()).await.unwrap_err().contains("at most 47"));
+    // An earlier release took it.
+    case.stack.kill_rayquota();
+    remove_webhooks(case).await;
+    until("the job", async || case.try_create(waiting.clone()).await).await;
+    case.stack.restore_rayquota().await;
     // KubeRay may reject the name before or after the job is admitted.
     until("a verdict", async || {
         let is_rejected =

@@ -97,7 +97,7 @@ impl Upstream {
         let (api, certificates, file) =
             (&plane.api, plane.folder.join("kueue-certs"), plane.folder.join("kueue-config.yaml"));
         let kinds = ["RayCluster.v1.ray.io", "RayJob.v1.ray.io", "RayService.v1.ray.io"];
-        let config = json!({
+        let mut config = json!({
             "apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration", "namespace": "kueue-system",
             "health": {"healthProbeBindAddress": "0"}, "metrics": {"bindAddress": "0"},
             "webhook": {"host": loopback(0).ip(), "port": self.webhook_port, "certDir": certificates},
@@ -110,6 +110,10 @@ impl Upstream {
                 "workerLostTimeout": "10s", "gcInterval": "5s",
             },
         });
+        for gate in std::env::var("RAYQUOTA_KUEUE_GATES").unwrap_or_default().split_terminator(',')
+        {
+            config["featureGates"][gate] = true.into();
+        }
         let config = merged(&config, &changes).to_string();
         fs::write(&file, &config).unwrap();
         let stored = json!({"data": {"controller_manager_config.yaml": config}});

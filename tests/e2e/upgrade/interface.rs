@@ -234,7 +234,10 @@ fn fields(objects: &[Value]) -> Facts {
 }
 
 fn planned_job() -> Value {
-    labelled("team", "a", ray("RayJob", fault_tolerant()))
+    // Its workers are smaller than KubeRay's init container, so that their PodSet shows that too.
+    let mut cluster = fault_tolerant();
+    cluster["workerGroupSpecs"][0]["template"] = template("100m");
+    labelled("team", "a", ray("RayJob", cluster))
 }
 
 async fn outputs(case: &Case, program: &Path) -> Facts {

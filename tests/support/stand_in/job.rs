@@ -81,7 +81,7 @@ fn is_valid(spec: &Value) -> bool {
     };
     let mixes_forms = has_rules && strategy["onSuccess"].is_object();
     let suspends_borrower = spec["suspend"] == true && spec["clusterSelector"].is_object();
-    suits_flag && !mixes_forms && !suspends_borrower && spec["activeDeadlineSeconds"] != -1
+    suits_flag && !mixes_forms && !suspends_borrower && spec["runtimeEnvYAML"] != "["
 }
 
 fn submitter_container() -> Value {

@@ -62,7 +62,12 @@ pub fn reconcile(scene: &Scene, service: &Value) -> Vec<Op> {
     ops.extend(match newest {
         None if !pending.is_empty() => vec![Op::Create(goal(service, pending))],
         Some(cluster) if cluster["metadata"]["annotations"][HASH] == hash(service, usize::MAX) => {
-            if cluster["status"]["state"] == "ready" {
+            // KubeRay needs the head and Serve, and so does not wait for pods that are gated.
+            let is_gated = |pod: &Value| {
+                label(pod, "ray.io/cluster") == name(cluster)
+                    && !items(&pod["spec"]["schedulingGates"]).is_empty()
+            };
+            if cluster["status"]["state"] == "ready" || scene.all("Pod").any(is_gated) {
                 report(name(cluster), "")
             } else {
                 Vec::new()

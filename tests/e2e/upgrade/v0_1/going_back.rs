@@ -73,6 +73,7 @@ async fn helm_rolls_back(case: &Case) {
     release.helm(&["rollback", "rayquota", "1"]).await.unwrap();
     let replicas = release.get("Deployment", "rayquota").await["spec"]["replicas"].take();
     assert_eq!(replicas, 2);
+    release.allow_embedded_admission(&RELEASE.file("embedded.yaml")).await;
     let account = case.stack.plane.kubeconfig_for(&release.namespace, "rayquota").await;
     release.start_as(outside_the_checkout(&RELEASE.binary()), &account).await;
     case.stack.await_webhook().await;

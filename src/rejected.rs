@@ -41,6 +41,8 @@ pub fn pause(cluster: &Ray, events: &[KubernetesEvent]) -> Option<Step> {
         let is_current =
             regarding.resource_version.as_ref() == Some(&cluster.meta.resource_version);
         event.reason.as_ref().is_some_and(|reason| reason.starts_with("InvalidRayCluster"))
+            // KubeRay gives the same reason to advice about a cluster that it runs.
+            && !event.message.iter().any(|text| text.starts_with("RayCluster spec warning"))
             && regarding.uid.as_ref() == Some(&cluster.meta.uid)
             && (is_current || is_repeated)
     };

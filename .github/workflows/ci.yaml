@@ -76,7 +76,7 @@ jobs:
               "https://raw.githubusercontent.com/ray-project/kuberay/$KUBERAY_VERSION/ray-operator/config/crd/bases/ray.io_$kind.yaml"
           done
           echo "RAYQUOTA_UPSTREAM=$PWD" >>"$GITHUB_ENV"
-      - run: hack/test.sh ::
+      - run: "hack/test.sh ::"
 
   # Keeps the command line free of what only Linux has.
   portability:

@@ -381,6 +381,7 @@ impl Review<'_> {
                 self.warnings.push("it stays suspended until its queue admits it".to_owned());
             }
             self.note_resumption(old);
+            self.object.meta.set_flag(keys::PARTLY_GROWN, old.meta.has_flag(keys::PARTLY_GROWN));
             if says_suspend {
                 self.keep_paused(old);
             }

@@ -57,6 +57,11 @@ impl Review<'_> {
                 let is_running = |pod: &&&Pod| pod.role == Role::Worker && !pod.awaits_quota();
                 let running = self.request.pods.iter().filter(is_running).count();
                 total(ray, WorkerGroup::pod_count).saturating_sub(running as u64)
+            } else if let Some(service) = before.filter(|old| old.kind() == Kind::RayService) {
+                // KubeRay adds a new group to the running cluster, where all its pods wait.
+                let is_new = |group: &WorkerGroup| service.worker_group(&group.pod_set()).is_none();
+                pods_above_minimum(ray)
+                    + total(ray, |group| if is_new(group) { group.min_pod_count() } else { 0 })
             } else {
                 pods_above_minimum(ray)
             }

@@ -6,10 +6,13 @@
 use json_patch::PatchOperation;
 use serde_json::{Map, Value, json};
 
-use crate::api::{Kind, Ray};
+use crate::api::{Kind, Ray, keys};
 use crate::claim::suspend::Policy;
 
 const PREFIX: &str = "rayquota.dev/overwritten=";
+/// Besides our own annotations.
+const OVERWRITTEN: [&str; 4] =
+    ["suspend", "shutdownAfterJobFinishes", "deletionStrategy", keys::RAY_INITIALIZING_TIMEOUT];
 
 /// A text field that the kind's status has, since other webhooks may drop one that they do not know.
 fn status_field(kind: Kind) -> &'static str {
@@ -54,7 +57,16 @@ pub fn note(written: &Ray, stored: &Ray, has_status: bool) -> Option<PatchOperat
 /// If the object has a note, puts back what was overwritten, and returns the result as JSON.
 pub fn undo_first_pass(kind: Kind, object: &mut Value) -> Option<String> {
     let text = object["status"][status_field(kind)].as_str()?.strip_prefix(PREFIX)?;
-    let way_back: Value = serde_json::from_str(text).ok()?;
+    let note: Value = serde_json::from_str(text).ok()?;
+    // Anyone can write a note, so it must not be able to hide other fields from the review.
+    let overwritten = |part: &Value| {
+        let mut fields = part.as_object().cloned().unwrap_or_default();
+        fields.retain(|name, _| OVERWRITTEN.contains(&name.as_str()) || keys::is_ours(name));
+        fields
+    };
+    let annotations = overwritten(&note["metadata"]["annotations"]);
+    let way_back =
+        json!({"metadata": {"annotations": annotations}, "spec": overwritten(&note["spec"])});
     json_patch::merge(object, &way_back);
     Some(object.to_string())
 }

@@ -369,3 +369,27 @@ fn a_rejected_cluster_is_queued_again_by_an_edit_of_its_spec() {
     let edited = decoded(&patched(&rejected, json!({"spec": {"rayVersion": "3"}})).0);
     assert!(!edited.is_paused() && edited.rejection().is_none());
 }
+
+#[test]
+fn a_forged_note_of_a_first_pass_hides_nothing() {
+    let hidden = json!({"metadata": {"annotations": {"ray.io/ippr": null}, "labels": null}, "spec": {"workerGroupSpecs": null}});
+    let note = json!({"status": {"reason": format!("rayquota.dev/overwritten={hidden}")}});
+    let resizable = annotated("ray.io/ippr", "{}", ray("RayCluster", plain()));
+    assert!(stored(None, &merged(&resizable, &note)).unwrap_err().contains("resize"));
+    let negative = ray(
+        "RayCluster",
+        spec(json!({"workerGroupSpecs": [merged(&group("w", 1), &json!({"replicas": -1}))]})),
+    );
+    assert!(stored(None, &merged(&negative, &note)).unwrap_err().contains("negative"));
+}
+
+#[test]
+fn a_group_that_is_appended_to_a_service_counts_toward_the_limit_of_waiting_pods() {
+    let service = created(&ray("RayService", plain()));
+    let huge = json!({"replicas": 20000, "minReplicas": 20000, "maxReplicas": 20000});
+    let groups = [group("workers", 1), merged(&group("more", 1), &huge)];
+    let edit = json!({"spec": {"rayClusterConfig": {"workerGroupSpecs": groups}}});
+    assert!(
+        stored(Some(&service), &merged(&service, &edit)).unwrap_err().contains("at most 10000")
+    );
+}

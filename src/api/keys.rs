@@ -59,6 +59,8 @@ pub const ENDED: &str = "rayquota.dev/ended";
 pub const REVISION: &str = "rayquota.dev/revision";
 /// Annotation on RayClusters that we paused because KubeRay rejects them: its reason.
 pub const REJECTED: &str = "rayquota.dev/rejected";
+/// Annotation on RayClusters that we stopped while some of their workers waited for quota.
+pub const PARTLY_GROWN: &str = "rayquota.dev/partly-grown";
 /// Finalizer on Workloads.
 pub const PODS_FINALIZER: &str = "rayquota.dev/pods-remain";
 /// Finalizer on fault-tolerant RayJobs.
@@ -69,7 +71,7 @@ pub const QUOTA_GATE: &str = "rayquota.dev/quota";
 /// The annotations that users may set.
 pub const FOR_USERS: [&str; 2] = [BURST_CLASS, IDLE_TIMEOUT];
 /// The labels and annotations that we put on Ray objects, and that a copy of one may carry.
-pub const ON_RAY_OBJECTS: [&str; 17] = [
+pub const ON_RAY_OBJECTS: [&str; 18] = [
     AUTOSCALED,
     AWAITED,
     CREATED_SUSPENDED,
@@ -80,6 +82,7 @@ pub const ON_RAY_OBJECTS: [&str; 17] = [
     OUTSIDE_WRAPPER,
     PARKED_POLICY,
     PARKED_TIMEOUT,
+    PARTLY_GROWN,
     PAUSED,
     REJECTED,
     RESUMED,

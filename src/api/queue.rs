@@ -23,7 +23,7 @@ pub enum Setting {
     LimitRange(Box<Limits>),
     LocalQueue(LocalQueue),
     /// The spec alone, since the status changes with each admission.
-    ClusterQueue(ClusterQueueSpec),
+    ClusterQueue(Box<ClusterQueueSpec>),
     Cohort(Cohort),
     Flavor(Flavor),
     Priority {

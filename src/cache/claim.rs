@@ -78,9 +78,9 @@ impl Cache {
             .max();
 
         claim.workloads.extend(self.unclaimed_workloads(&claim));
-        claim
-            .workloads
-            .sort_by_key(|w| (w.meta.creation_timestamp, w.replaces().is_some(), &w.meta.name));
+        claim.workloads.sort_by_cached_key(|w| {
+            (w.meta.creation_timestamp, w.replaces().is_some(), &w.meta.name)
+        });
         claim.workloads.dedup_by_key(|workload| &workload.meta.uid);
 
         let makers: BTreeSet<Target> =
@@ -192,10 +192,11 @@ impl<'a> Claim<'a> {
         self.siblings.iter().find(|sibling| sibling.cluster.meta.name == *active)
     }
 
-    /// Whether its service's new cluster could preempt it, if it had this priority.
-    pub fn has_waiting_sibling_above(&self, priority: i32) -> bool {
-        let mut cores = self.siblings.iter().filter_map(|sibling| sibling.core);
-        cores.any(|core| core.is_pending() && core.priority() > priority)
+    /// Whether a burst of its own, or its service's new cluster, could preempt a core of this priority.
+    pub fn could_preempt_itself_at(&self, priority: i32) -> bool {
+        let bursts = self.workloads.iter().copied().filter(|workload| workload.is_burst());
+        let mut others = bursts.chain(self.siblings.iter().filter_map(|sibling| sibling.core));
+        others.any(|other| other.is_in_line() && other.priority() > priority)
     }
 
     fn prebuilt_workload(&self) -> Option<&'a str> {

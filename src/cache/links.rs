@@ -44,7 +44,9 @@ pub fn links(object: &Object) -> Vec<Link> {
         Object::Workload(workload) => {
             let owner = meta.ray_controller();
             let uid = meta.label(keys::CLAIM).or(owner.map(|(_, owner)| owner.uid.as_str()));
-            vec![uid.map(claim), named, owned_by(), subject_of(workload).map(Link::Mentions)]
+            // The pods of a burst have the claim's label, so none has to be found by its cluster's name.
+            let subject = if workload.is_burst() { None } else { subject_of(workload) };
+            vec![uid.map(claim), named, owned_by(), subject.map(Link::Mentions)]
         }
         Object::Pod(pod) => {
             vec![meta.label(keys::CLAIM).map(claim), maker_of(pod).map(Link::Mentions)]

@@ -71,8 +71,9 @@ impl Cache {
         let mut touched = self.forget(&object.meta().uid);
         self.insert(cached);
         if let Object::ClusterQueue(queue) = &object {
-            touched
-                .extend(self.set(object.target(), Some(Setting::ClusterQueue(queue.spec.clone()))));
+            touched.extend(
+                self.set(object.target(), Some(Setting::ClusterQueue(queue.spec.clone().into()))),
+            );
         }
         touched.extend(self.claims_touched_by(&object));
         touched

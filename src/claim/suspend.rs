@@ -65,6 +65,7 @@ pub fn turn_on(ray: &mut Ray, started: &Started) {
     remove_kueues_gates(ray);
     place(ray, started);
     ray.meta.annotations.remove(keys::RESUMED);
+    ray.meta.annotations.remove(keys::PARTLY_GROWN);
     forget_idleness(ray);
     // A RayCluster stays suspended unless the field is there and says false.
     *ray.suspend_mut() = Some(false);

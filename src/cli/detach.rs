@@ -10,6 +10,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
 
 use super::output::{self, say};
+use super::snapshot::installed_config;
 use super::{Installation, layout};
 use crate::api::{Kind, Object, Reply, decode};
 use crate::client::watch::{CLUSTER_PODS, SUBMITTER_PODS, Source};
@@ -94,6 +95,12 @@ async fn webhook_namespace(api: &ApiClient) -> Result<Option<String>, Error> {
 
 async fn inventory(api: &ApiClient, options: &Options) -> anyhow::Result<Inventory> {
     let mut inventory = Inventory::default();
+    // Our configuration repeats Kueue's setting. It is gone if rayquota was deleted first.
+    if !options.uninstall
+        && let Ok(config) = installed_config(api, &options.installation.install_namespace).await
+    {
+        inventory.manages_jobs_without_queue_name = config.manage_jobs_without_queue_name;
+    }
     let whole = Kind::RAY
         .into_iter()
         .chain([Kind::Workload])

@@ -8,12 +8,16 @@ use crate::api::{Kind, Quantity, Ray, Requirements, Role, SubmissionMode, decode
 /// Its webhooks have this number built in, whatever the installed CRD allows.
 const BUILT_IN_POD_SET_LIMIT: usize = 18;
 
-pub fn forecast(before: &Ray, after: &Ray, restarts: bool) -> Option<Forecast> {
-    let refusal = refusal(after);
+pub fn forecast(
+    before: &Ray,
+    after: &Ray,
+    restarts: bool,
+    inventory: &Inventory,
+) -> Option<Forecast> {
+    let is_managed = after.queue().is_some() || inventory.manages_jobs_without_queue_name;
+    let refusal = if is_managed { refusal(after) } else { None };
     let what = match &refusal {
-        Some(why) => {
-            &format!("would refuse to update it: {why}; change that, or remove its queue label")
-        }
+        Some(why) => &format!("would refuse to update it: {why}"),
         None if restarts => "would restart it, as its Workload is not the one it would make",
         None => before.is_paused().then_some("knows no pause, and would queue it")?,
     };
@@ -23,12 +27,13 @@ pub fn forecast(before: &Ray, after: &Ray, restarts: bool) -> Option<Forecast> {
 
 /// A job that has ended needs no queue, and without one the built-in webhooks let it be.
 /// This still holds once its label is gone, since its cluster and its Workloads may follow later.
-pub fn must_leave_queue(ray: &Ray) -> bool {
-    ray.has_ended() && (ray.queue().is_none() || refusal(ray).is_some())
+pub fn must_leave_queue(ray: &Ray, inventory: &Inventory) -> bool {
+    ray.has_ended()
+        && !inventory.manages_jobs_without_queue_name
+        && (ray.queue().is_none() || refusal(ray).is_some())
 }
 
 fn refusal(ray: &Ray) -> Option<String> {
-    ray.queue()?;
     let groups = ray.worker_groups();
     match ray.job() {
         Some(job) if ray.borrows_cluster() => job

@@ -23,6 +23,8 @@ pub struct Inventory {
     pub pods: Vec<Pod>,
     /// The ResourceFlavors.
     pub settings: Cache,
+    /// Kueue's setting, with which removing a queue label gets no object past its webhooks.
+    pub manages_jobs_without_queue_name: bool,
 }
 
 impl Inventory {
@@ -70,7 +72,7 @@ pub fn hand_back(inventory: &Inventory, for_built_in: bool) -> Handback {
         let restarts = inventory.would_restart(top, spec);
         let mut after = without_marks(&inventory.with_placed_templates(ray), restarts);
         after.edit_templates(|_, template| template.spec.remove_gates(&[keys::QUOTA_GATE]));
-        let leaves_queue = for_built_in && built_in::must_leave_queue(top);
+        let leaves_queue = for_built_in && built_in::must_leave_queue(top, inventory);
         if leaves_queue {
             after.meta.labels.remove(keys::QUEUE);
         }
@@ -89,14 +91,19 @@ pub fn hand_back(inventory: &Inventory, for_built_in: bool) -> Handback {
             plan.forecasts.extend(inventory.foresee_loss_of_bursts(ray));
         }
         if !ray.is_child() {
-            plan.forecasts.extend(foresee(ray, &after, restarts, for_built_in));
+            plan.forecasts.extend(foresee(ray, &after));
+            if for_built_in {
+                plan.forecasts.extend(built_in::forecast(ray, &after, restarts, inventory));
+            }
         }
         plan.writes
             .extend((after != *ray).then(|| Write::edit(ray.kind(), &ray.meta, ray, &after)));
     }
     let has_no_queue_to_be_in = |workload: &Workload| {
         let mut rays = inventory.rays.iter().map(|(ray, _)| ray);
-        rays.any(|ray| workload.meta.is_controlled_by(&ray.meta) && built_in::must_leave_queue(ray))
+        rays.any(|ray| {
+            workload.meta.is_controlled_by(&ray.meta) && built_in::must_leave_queue(ray, inventory)
+        })
     };
     let ours = inventory.workloads.iter().filter(|(workload, _)| has_marks(&workload.meta));
     plan.writes.extend(ours.filter_map(|(workload, _)| {
@@ -168,7 +175,7 @@ fn give_to_kueue(workload: &mut Workload, is_elastic: bool) {
     remove_marks(meta);
 }
 
-fn foresee(before: &Ray, after: &Ray, restarts: bool, for_built_in: bool) -> Vec<Forecast> {
+fn foresee(before: &Ray, after: &Ray) -> Vec<Forecast> {
     let mut messages = Vec::new();
     if before.is_suspended() && !after.is_suspended() && !before.has_ended() {
         messages.push(
@@ -188,10 +195,7 @@ fn foresee(before: &Ray, after: &Ray, restarts: bool, for_built_in: bool) -> Vec
         let also = if before.is_deletion_deferred() { cancelled } else { "" };
         messages.push(format!("nothing will remove its finalizer {finalizer}{also}"));
     }
-    let mut forecasts: Vec<_> =
-        messages.into_iter().map(|text| Forecast::of(before, text)).collect();
-    forecasts.extend(built_in::forecast(before, after, restarts).filter(|_| for_built_in));
-    forecasts
+    messages.into_iter().map(|text| Forecast::of(before, text)).collect()
 }
 
 impl Forecast {

@@ -159,6 +159,8 @@ fn an_ended_job_that_the_built_in_would_refuse_leaves_its_queue() {
 
     let ended = running.ended("SUCCEEDED");
     assert!(FOR_BUILT_IN(&inventory(&ended)).forecasts.iter().all(|forecast| !forecast.is_refusal));
+    let strict = Inventory { manages_jobs_without_queue_name: true, ..inventory(&ended) };
+    assert!(FOR_BUILT_IN(&strict).forecasts[0].is_refusal);
     let after = carried_out(&ended, FOR_BUILT_IN);
     for object in ["x", "child"] {
         assert_eq!(after.get(object)["metadata"]["labels"][keys::QUEUE], Value::Null);

@@ -33,7 +33,6 @@ pub use stopping::predates_us;
 const MANAGED: &[Phase] = &[Idle, Queued, Reserved, Running, Stopping, Ending];
 const NOT_RUNNING: &[Phase] = &[Idle, Queued, Reserved, Stopping, Ending];
 const WANTING_TO_RUN: &[Phase] = &[Queued, Reserved, Running];
-const ASKING_OR_STOPPING: &[Phase] = &[Queued, Reserved, Stopping];
 /// Objects opt in to some rules by themselves, with or without a queue.
 const ALWAYS: &[Phase] = &[Unmanaged, Idle, Queued, Reserved, Running, Stopping, Ending];
 
@@ -56,7 +55,7 @@ const RULES: &[Rule] = table! {
     MANAGED              => gates::translate_gates,
     MANAGED              => dispatch::clear_suspend,
     MANAGED              => dispatch::record_end,
-    ASKING_OR_STOPPING   => service::replace_stopped_cluster,
+    NOT_RUNNING          => service::replace_stopped_cluster,
     // Without quota.
     &[Idle, Queued]      => stopping::stop_unreserved,
     &[Idle]              => queueing::leave_queue,

@@ -15,7 +15,8 @@ pub fn tests() -> Vec<Test> {
     tests![
         a_class_above_the_core_evicts_nothing,
         undone_growth_deletes_only_the_pods_that_wait,
-        a_partly_grown_cluster_comes_back_with_what_fits,
+        a_partly_grown_cluster_comes_back_with_what_fits("1"),
+        a_partly_grown_cluster_comes_back_with_what_fits("6"),
         a_worker_that_hangs_does_not_stop_growth,
         a_pod_that_loses_our_label_keeps_its_quota,
         giving_way_is_counted,
@@ -66,12 +67,15 @@ async fn undone_growth_deletes_only_the_pods_that_wait(case: &Case) {
     assert!(running.iter().all(|pod| !deleted.contains(name(pod))), "{deleted:?}");
 }
 
-async fn a_partly_grown_cluster_comes_back_with_what_fits(case: &Case) {
-    case.set_quota("4").await;
-    case.create(ray("RayCluster", plain())).await;
+async fn a_partly_grown_cluster_comes_back_with_what_fits(case: &Case, first_size: &str) {
+    case.create(ray("RayCluster", with_workers(first_size.parse().unwrap()))).await;
+    case.has_condition("PodsReady", "True").await;
+    case.set_replicas("x", 1).await;
     case.runs(2000).await;
+    case.set_quota("4").await;
     case.set_replicas("x", 10).await;
     case.runs(4000).await;
+    reports_waiting(case, Some((7, "Quota"))).await;
     case.change_queue(json!({"stopPolicy": "HoldAndDrain"})).await;
     case.reaches(0, 0).await;
     case.change_queue(json!({"stopPolicy": "None"})).await;

@@ -54,15 +54,29 @@ pub fn keep_off_other_flavors(set: &mut PodSet, catalog: &Catalog) {
 pub fn priority(
     class: Option<&str>,
     core: &Workload,
+    claim: &Claim,
     catalog: &Catalog,
 ) -> Result<i32, CannotQueue> {
-    let Some(name) = class else { return Ok(core.priority()) };
+    let ceiling = priority_ceiling(core, claim, catalog);
+    let Some(name) = class else { return Ok(ceiling) };
     let kind = Kind::WorkloadPriorityClass;
     match catalog.priority(kind, name) {
-        Ok(value) => Ok(value.min(core.priority())),
-        Err(Absence::Unread) => Ok(core.priority()),
+        Ok(value) => Ok(value.min(ceiling)),
+        Err(Absence::Unread) => Ok(ceiling),
         Err(Absence::Missing) => Err(CannotQueue::NoPriorityClass { kind, name: name.to_owned() }),
     }
+}
+
+/// The core's priority, or the lower one that it is about to get from its class or from its label.
+pub fn priority_ceiling(core: &Workload, claim: &Claim, catalog: &Catalog) -> i32 {
+    let kind = Kind::WorkloadPriorityClass;
+    let own = core.spec.priority_class_ref.as_ref().filter(|class| class.kind == kind.name());
+    let mut classes = Vec::from_iter(own.map(|class| class.name.as_str()));
+    if (own.is_some() || claim.service.is_some()) && !claim.is_prebuilt(core) {
+        classes.extend(claim.owner().and_then(|owner| owner.meta.label(keys::PRIORITY_CLASS)));
+    }
+    let values = classes.into_iter().filter_map(|name| catalog.priority(kind, name).ok());
+    values.fold(core.priority(), i32::min)
 }
 
 /// What all of a need's bursts have in common, which is all but their names and counts.
@@ -83,7 +97,7 @@ pub fn draft(
     burst.meta.labels.set(keys::BURST, label);
     burst.spec.queue_name.clone_from(&core.spec.queue_name);
     burst.spec.maximum_execution_time_seconds = None;
-    burst.spec.priority = Some(priority(need.class, core, context.catalog)?);
+    burst.spec.priority = Some(priority(need.class, core, claim, context.catalog)?);
     Ok(desired_workload::seal(burst, None))
 }
 

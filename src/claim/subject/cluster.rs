@@ -1,7 +1,7 @@
 //! A RayCluster that its user made.
 
 use super::{Stopping, Subject};
-use crate::api::{ConditionType, Kind, Ray, Workload};
+use crate::api::{ConditionType, Kind, Ray, Workload, keys};
 use crate::cache::Claim;
 use crate::claim::{Context, suspend};
 use crate::podsets::{at_minimum, lowered, pod_sets};
@@ -21,6 +21,10 @@ pub fn describe<'a>(current: Option<&'a Ray>, claim: &Claim<'a>, context: &Conte
         } else if starts_at_minimum {
             at_minimum(ray)
         } else if let Some(core) = evicted_core(claim) {
+            // It may have given up part of that core long ago, and never have got it back.
+            if ray.meta.has_flag(keys::PARTLY_GROWN) {
+                return at_minimum(ray);
+            }
             lowered(ray, |group| core.pod_set(&group.pod_set()).map_or(0, |set| set.count))
         } else {
             ray

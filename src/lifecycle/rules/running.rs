@@ -86,7 +86,7 @@ pub fn follow_priority(Facts { claim, reservation, context, .. }: &Facts) -> Opt
         class.is_some_and(|class| class.kind == kind.name() && class.name != name)
     };
     let core = reservation.workloads.iter().find(has_another_class)?;
-    if claim.has_waiting_sibling_above(value) {
+    if claim.could_preempt_itself_at(value) {
         return None;
     }
     Some(Step::edit_workload(Action::SetPriority, core, |core| {
@@ -95,15 +95,18 @@ pub fn follow_priority(Facts { claim, reservation, context, .. }: &Facts) -> Opt
 }
 
 /// Kueue takes victims by priority, and must take a cluster's bursts before its core.
-pub fn follow_core_priority(Facts { subject, reservation, context, .. }: &Facts) -> Vec<Step> {
+pub fn follow_core_priority(
+    Facts { claim, subject, reservation, context, .. }: &Facts,
+) -> Vec<Step> {
     let Some(core) = reservation.main() else { return Vec::new() };
-    let optional = burst::priority(subject.burst_class, core, context.catalog).ok();
+    let optional = burst::priority(subject.burst_class, core, claim, context.catalog).ok();
+    let ceiling = burst::priority_ceiling(core, claim, context.catalog);
     let update = |burst: &&Workload| {
         let priority = match optional {
-            _ if !burst.is_optional() => core.priority(),
+            _ if !burst.is_optional() => ceiling,
             Some(priority) => priority,
             // Its class is gone, which is how a PriorityClass is changed.
-            None => burst.priority().min(core.priority()),
+            None => burst.priority().min(ceiling),
         };
         if priority == burst.priority() {
             return None;

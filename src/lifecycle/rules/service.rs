@@ -38,7 +38,14 @@ pub fn replace_stopped_cluster(
 ) -> Option<Step> {
     let (service, cluster) = (claim.service?, claim.subject?);
     let is_stopped = cluster.is_suspended() || *phase == Phase::Stopping;
-    if !is_stopped || !subject.wants_to_run || claim.prebuilt_in_use().is_some() {
+    let is_rejected = cluster.rejection().is_some() && !cluster.meta.is_terminating();
+    let is_deactivated =
+        claim.workloads.iter().any(|core| !core.is_burst() && stays_deactivated(facts, core));
+    if !is_stopped
+        || !(subject.wants_to_run || is_rejected)
+        || is_deactivated
+        || claim.prebuilt_in_use().is_some()
+    {
         return None;
     }
     let (active, pending) =
@@ -47,14 +54,13 @@ pub fn replace_stopped_cluster(
         active.ray_cluster_name == cluster.meta.name && !pending.ray_cluster_name.is_empty();
     let revision = service.meta.annotation(keys::REVISION);
     let is_outdated = revision.is_some() && revision != cluster.meta.annotation(keys::REVISION);
-    let is_deactivated = claim.workloads.iter().any(|core| stays_deactivated(facts, core));
 
     let why = if has_successor && pending.target_capacity.is_some() {
         // KubeRay cannot finish an incremental upgrade without the old cluster.
         return None;
     } else if has_successor {
         "so that the new cluster can take over"
-    } else if is_outdated && !is_deactivated {
+    } else if is_outdated {
         "so that KubeRay makes one from the edited spec"
     } else {
         return None;
@@ -80,7 +86,7 @@ pub fn follow_service_priority(Facts { claim, reservation, context, .. }: &Facts
     WorkloadBuilder::of(claim).ok()?.set_priority(&mut wanted, context).ok()?;
     stay_below_serving_cluster(&mut wanted, claim);
     let priority = wanted.priority?;
-    if priority == core.priority() || claim.has_waiting_sibling_above(priority) {
+    if priority == core.priority() || claim.could_preempt_itself_at(priority) {
         return None;
     }
     Some(Step::edit_workload(Action::SetPriority, core, |core| core.spec.priority = Some(priority)))

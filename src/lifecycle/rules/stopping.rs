@@ -57,7 +57,12 @@ fn halt(facts @ Facts { claim, subject, cause, .. }: &Facts) -> Option<Step> {
     let cluster = claim
         .running_clusters()
         .find(|cluster| !is_doomed(cluster) || end_of_grace(facts).has_passed());
-    Some(Step::edit_ray(Action::Stop, how.suspend_instead.or(cluster)?, suspend::turn_off))
+    Some(Step::edit_ray(Action::Stop, how.suspend_instead.or(cluster)?, |ray| {
+        if ray.meta.annotation(keys::WAITING_WORKERS).is_some() {
+            ray.meta.set_flag(keys::PARTLY_GROWN, true);
+        }
+        suspend::turn_off(ray);
+    }))
 }
 
 /// Evicted pods that nobody else is going to remove.

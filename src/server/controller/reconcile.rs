@@ -19,6 +19,9 @@ use crate::step::{Action, Event, Reason, Step};
 const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 3600);
 /// Workers that leave within this time of each other give their quota back in one write.
 const REST_AFTER_RECLAIM: Duration = Duration::from_millis(100);
+/// A decision takes time for each of the claim's bursts, so one that has many takes in more events at once.
+const REST_FOR_EACH_BURST: Duration = Duration::from_micros(100);
+const FEW_BURSTS: usize = 50;
 
 pub struct Reconciler {
     pub state: Arc<State>,
@@ -48,6 +51,7 @@ impl Memo {
             && self.backoff.is_empty()
             && self.failed_reads == 0
             && self.published.is_empty()
+            && self.rests_until.is_none_or(|end| end <= Instant::now())
     }
 }
 
@@ -90,6 +94,9 @@ impl Reconciler {
             let cache = self.state.cache.read();
             let (claim, context) = (cache.claim(id), self.state.context(&cache));
             metering::observe(&self.state, &claim, &context);
+            let bursts = claim.workloads.len().saturating_sub(FEW_BURSTS);
+            let rest = REST_FOR_EACH_BURST.saturating_mul(bursts.try_into().unwrap_or(u32::MAX));
+            memo.rests_until = Instant::now().checked_add(rest);
             match decide_from_cache(
                 &cache,
                 &claim,
@@ -127,8 +134,9 @@ impl Reconciler {
         memo.published.clone_from(&decision.notices);
         if let Some(step) = decision.steps.first() {
             self.take(&metering::with_totals(&self.state, id, step), regarding, memo).await?;
-            memo.rests_until =
-                (step.action == Action::Reclaim).then(|| Instant::now() + REST_AFTER_RECLAIM);
+            if step.action == Action::Reclaim {
+                memo.rests_until = memo.rests_until.max(Some(Instant::now() + REST_AFTER_RECLAIM));
+            }
         }
         let now = Timestamp::now();
         let until = |time: Timestamp| now.duration_until(time).try_into().unwrap_or(Duration::ZERO);

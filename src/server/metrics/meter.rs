@@ -135,14 +135,25 @@ impl Meter {
     }
 
     fn rates(&self, namespace: &str, holdings: &[Holding]) -> Box<[(Counter, f64)]> {
-        let mut rates = Vec::new();
+        // A cluster can have thousands of bursts, and they share a few series.
+        let mut totals: Vec<([&str; 5], f64, f64)> = Vec::new();
         for holding in holdings {
             for amount in holding.amounts() {
                 let (queue, role) = (&*holding.cluster_queue, holding.role.name());
                 let labels = [queue, namespace, amount.flavor, role, amount.resource];
-                rates.push((self.reserved.with_label_values(&labels), amount.reserved));
-                rates.push((self.used.with_label_values(&labels), amount.used));
+                match totals.iter_mut().rfind(|(known, ..)| *known == labels) {
+                    Some((_, reserved, used)) => {
+                        *reserved += amount.reserved;
+                        *used += amount.used;
+                    }
+                    None => totals.push((labels, amount.reserved, amount.used)),
+                }
             }
+        }
+        let mut rates = Vec::new();
+        for (labels, reserved, used) in totals {
+            rates.push((self.reserved.with_label_values(&labels), reserved));
+            rates.push((self.used.with_label_values(&labels), used));
         }
         rates.into()
     }

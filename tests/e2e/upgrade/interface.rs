@@ -234,16 +234,17 @@ fn fields(objects: &[Value]) -> Facts {
 }
 
 fn planned_job() -> Value {
-    // Its workers are smaller than KubeRay's init container, so that their PodSet shows that too.
-    let mut cluster = fault_tolerant();
-    cluster["workerGroupSpecs"][0]["template"] = template("100m");
-    labelled("team", "a", ray("RayJob", cluster))
+    labelled("team", "a", ray("RayJob", fault_tolerant()))
 }
 
 async fn outputs(case: &Case, program: &Path) -> Facts {
     let local_queue = kueue("LocalQueue", "queue", json!({"clusterQueue": "team"}));
+    // Its workers are smaller than KubeRay's init container, so that their PodSet shows that too.
+    let mut small = named("small", planned_job());
+    small["spec"]["rayClusterSpec"]["workerGroupSpecs"][0]["template"] = template("100m");
     let inputs = [
         planned_job(),
+        small,
         merged(&local_queue, &json!({"metadata": {"namespace": case.name}})),
         cluster_queue("team", &[("default", "1")]),
         kueue("ResourceFlavor", "default", json!({})),

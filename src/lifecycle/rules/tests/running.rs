@@ -104,3 +104,18 @@ fn a_burst_that_runs_follows_its_core_down() {
       ~ spec.priority: -1000 -> -2000
     ");
 }
+
+#[test]
+fn a_waiting_burst_gets_a_lower_priority_before_its_core_does() {
+    let classes = Scene::cluster(plain()).add(urgent_class()).add(spare_class());
+    let running = classes.label("x", keys::PRIORITY_CLASS, "urgent").running();
+    let asking = running.gate_group("workers", keys::QUOTA_GATE).scale("workers", 2).asked("burst");
+    let relabelled = asking.label("x", keys::PRIORITY_CLASS, "spare");
+    assert_snapshot!(relabelled.outcome("follow_priority"), @"Running: nothing");
+    let lowered = relabelled.after("grow");
+    assert_eq!(lowered.get("burst")["spec"]["priority"], -1000);
+    assert_eq!(lowered.after("follow_priority").get("main")["spec"]["priority"], -1000);
+
+    let devalued = asking.edit("urgent", json!({"value": 5})).after("grow");
+    assert_eq!(devalued.get("burst")["spec"]["priority"], 5);
+}

@@ -79,9 +79,12 @@ fn a_cluster_that_does_not_run_makes_way_for_an_edit_of_its_service() {
 
     let remade = edited(waiting.clone()).annotate("x", keys::REVISION, "2");
     assert_snapshot!(remade.outcome("replace_stopped_cluster"), @"Queued: nothing");
+    let rejected = waiting.annotate("x", keys::PAUSED, "true").annotate("x", keys::REJECTED, "why");
+    assert!(!rejected.due().contains(&"replace_stopped_cluster"));
+    assert!(edited(rejected).due().contains(&"replace_stopped_cluster"));
     let held_by_an_admin = edited(waiting.deactivate("main", "Deactivated"));
     assert_snapshot!(held_by_an_admin.outcome("replace_stopped_cluster"), @"Queued: nothing");
-    assert!(!edited(Scene::service(plain()).running()).due().contains(&"delete-cluster"));
+    assert!(!edited(Scene::service(plain()).running()).due().contains(&"replace_stopped_cluster"));
 }
 
 #[test]

@@ -49,6 +49,14 @@ jobs:
           echo "RAYQUOTA_CRDS=$RUNNER_TEMP/crds" >>"$GITHUB_ENV"
       - run: hack/test.sh --all
 
+  simulation:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+      - uses: ./.github/actions/setup
+      - run: hack/test.sh --long
+
   install:
     runs-on: ubuntu-24.04
     timeout-minutes: 20

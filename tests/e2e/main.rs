@@ -175,24 +175,8 @@ fn all_tests() -> (Vec<Test>, Vec<(&'static str, Vec<Test>)>) {
         let slow = tests.extract_if(.., |test| test.is_slow).collect();
         left_out.push(("they are slow; `hack/test.sh --all` runs them", slow));
     }
-    (mixed(tests), left_out)
-}
-
-/// Spreads those that run alone among the others, which use the CPU while those wait.
-/// It takes them from the end, where the longest are.
-fn mixed(tests: Vec<Test>) -> Vec<Test> {
-    let (mut alone, together): (Vec<Test>, Vec<Test>) =
-        tests.into_iter().partition(|test| test.runs_alone);
-    let spacing = (together.len() / (alone.len() + 10)).max(1);
-    let mut all = Vec::new();
-    for (index, test) in together.into_iter().enumerate() {
-        if index % spacing == 0 {
-            all.extend(alone.pop());
-        }
-        all.push(test);
-    }
-    all.extend(alone);
-    all
+    tests.sort_by_key(|test| !test.runs_alone);
+    (tests, left_out)
 }
 
 fn report_left_out(arguments: &Arguments, reason: &str, tests: &[Test]) {
@@ -205,10 +189,12 @@ fn report_left_out(arguments: &Arguments, reason: &str, tests: &[Test]) {
 
 fn main() -> ExitCode {
     let mut arguments = Arguments::from_args();
-    arguments.test_threads.get_or_insert(8);
     let runtime = tokio::runtime::Runtime::new().unwrap();
-    let stacks = Arc::new(Stacks::default());
+    let stacks = Arc::new(Stacks::new());
     let (tests, left_out) = all_tests();
+    // Those that wait for a cluster of their own must not keep the others from the shared one.
+    let alone = tests.iter().filter(|test| test.runs_alone).count();
+    arguments.test_threads.get_or_insert(alone + stacks::TESTS_ON_SHARED_CLUSTER);
     let trials = tests.into_iter().enumerate().map(|(index, test)| {
         let (stacks, runtime) = (Arc::clone(&stacks), runtime.handle().clone());
         Trial::test(test.name.clone(), move || {

@@ -115,8 +115,11 @@ async fn assert_has_no_cleanup_set(case: &Case) {
 async fn a_minimum_above_the_cleanup_pod_moves_it_into_the_head(case: &Case) {
     let limits = json!({"limits": [{"type": "Pod", "min": {"cpu": "250m"}}]});
     case.create(json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "floor"}, "spec": limits})).await;
-    let (cluster, path) =
-        (ray("RayCluster", fault_tolerant()), collection("RayCluster", &case.name));
+    // The minimum holds for a pod's limits too, and KubeRay's init container has one.
+    let mut cluster = fault_tolerant();
+    let worker = &mut cluster["workerGroupSpecs"][0]["template"]["spec"]["containers"][0];
+    worker["resources"]["limits"] = json!({"cpu": "1"});
+    let (cluster, path) = (ray("RayCluster", cluster), collection("RayCluster", &case.name));
     until("a warning", async || {
         let reply = case.api().call("POST", &format!("{path}?dryRun=All"), &cluster).await?;
         expect(reply.warnings.concat().contains("demands cpu 0.25"), true)

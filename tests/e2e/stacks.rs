@@ -4,21 +4,29 @@ use std::sync::Arc;
 
 use futures::future::select_all;
 use support::upstream::Upstream;
-use tokio::sync::{Mutex, OnceCell};
+use tokio::sync::{Mutex, OnceCell, Semaphore};
 
 use crate::stack::Stack;
 
+pub const TESTS_ON_SHARED_CLUSTER: usize = 10;
+
 /// Each is started by the first test that needs it.
-#[derive(Default)]
 pub struct Stacks {
     shared: OnceCell<Arc<Stack>>,
+    turns_on_shared: Semaphore,
     private: [Mutex<OnceCell<Arc<Stack>>>; 3],
 }
 
 impl Stacks {
+    pub fn new() -> Self {
+        let turns_on_shared = Semaphore::new(TESTS_ON_SHARED_CLUSTER);
+        Self { shared: OnceCell::new(), turns_on_shared, private: Default::default() }
+    }
+
     pub async fn lend(&self, runs_alone: bool, test: impl AsyncFnOnce(Arc<Stack>)) {
         let start = async || Arc::new(Stack::start().await);
         if !runs_alone {
+            let _turn = self.turns_on_shared.acquire().await;
             return test(Arc::clone(self.shared.get_or_init(start).await)).await;
         }
         // With real Kueue, a cluster takes far more CPU to start, and may bring two workers.

@@ -34,6 +34,8 @@ pub struct Claim<'a> {
     pub pods: Vec<&'a Pod>,
     /// Another claim's pods that KubeRay takes for these clusters', because the name is the same.
     pub namesakes: Vec<&'a Pod>,
+    /// In a [summary](super::Summary): a burst that is shown, and how many more are just like it.
+    pub left_out: Vec<(&'a Workload, u32)>,
     /// When we first saw the newest spec of its clusters.
     pub spec_seen_at: Option<Timestamp>,
 }
@@ -57,6 +59,15 @@ impl ClaimId {
 
 impl Cache {
     pub fn claim(&self, id: &ClaimId) -> Claim<'_> {
+        self.claim_from(id, self.linked(Link::Claim(id.clone())))
+    }
+
+    /// `members` are objects that the index files under the claim.
+    pub(super) fn claim_from<'a>(
+        &'a self,
+        id: &ClaimId,
+        members: impl Iterator<Item = &'a Object>,
+    ) -> Claim<'a> {
         let mut claim = Claim { id: id.clone(), ..Claim::default() };
         // A running service's Workloads belong to its clusters, even before they say so.
         let is_running_service = |ray: &Ray| {
@@ -65,7 +76,7 @@ impl Cache {
         if self.ray(&id.uid).is_some_and(is_running_service) {
             return claim;
         }
-        self.linked(Link::Claim(id.clone())).for_each(|member| claim.take(member));
+        members.for_each(|member| claim.take(member));
         let service = claim.subject.and_then(|ray| ray.meta.controller_of_kind(Kind::RayService));
         claim.service = service.and_then(|service| self.ray(&service.uid));
         if let Some(service) = claim.service {
@@ -85,12 +96,10 @@ impl Cache {
 
         let makers: BTreeSet<Target> =
             claim.clusters.iter().map(|ray| ray.target()).chain(claim.subject_target()).collect();
-        let mentions = makers.into_iter().flat_map(|maker| self.linked(Link::Mentions(maker)));
-        for pod in mentions.filter_map(Object::as_pod) {
+        for pod in makers.into_iter().flat_map(|maker| self.pods_outside(id, maker)) {
             match pod.meta.label(keys::CLAIM) {
                 None => claim.pods.push(pod),
-                Some(other) if other != id.uid => claim.namesakes.push(pod),
-                Some(_) => {}
+                Some(_) => claim.namesakes.push(pod),
             }
         }
         claim
@@ -142,6 +151,31 @@ impl<'a> Claim<'a> {
             Object::Pod(pod) => self.pods.push(pod),
             _ => {}
         }
+    }
+
+    /// How many bursts this one stands for, itself included.
+    pub fn copies_of(&self, burst: &Workload) -> u32 {
+        let found = self.left_out.iter().find(|(shown, _)| shown.meta.uid == burst.meta.uid);
+        found.map_or(1, |(_, others)| others.saturating_add(1))
+    }
+
+    /// How many ready workers of the PodSet are in bursts that are left out.
+    pub fn pods_left_out(&self, pod_set: &str) -> u32 {
+        let mut total = 0_u32;
+        for (burst, others) in &self.left_out {
+            let each = burst.pod_set(pod_set).map_or(0, |set| burst.held(set));
+            total = total.saturating_add(each.saturating_mul(*others));
+        }
+        total
+    }
+
+    /// The same, for all PodSets together.
+    pub fn all_pods_left_out(&self) -> usize {
+        let pods = |(burst, others): &(&Workload, u32)| {
+            let each: u32 = burst.spec.pod_sets.iter().map(|set| burst.held(set)).sum();
+            each.saturating_mul(*others) as usize
+        };
+        self.left_out.iter().map(pods).sum()
     }
 
     /// The object that the user made, whose labels say how to queue it.

@@ -13,6 +13,8 @@ pub enum Link {
     Named(Target),
     /// The object is tied to the one with this name, by something weaker than a UID.
     Mentions(Target),
+    /// The object is a pod of the Ray object with this name, and has this claim label or none.
+    PodOf(Target, Option<String>),
     /// The object is a cluster of the RayService with this UID.
     Serves(String),
     /// The object is controlled by the one with this UID, which is not of a Ray kind.
@@ -49,7 +51,9 @@ pub fn links(object: &Object) -> Vec<Link> {
             vec![uid.map(claim), named, owned_by(), subject.map(Link::Mentions)]
         }
         Object::Pod(pod) => {
-            vec![meta.label(keys::CLAIM).map(claim), maker_of(pod).map(Link::Mentions)]
+            let label = meta.label(keys::CLAIM);
+            let pod_of = |maker| Link::PodOf(maker, label.map(str::to_owned));
+            vec![label.map(claim), maker_of(pod).map(pod_of)]
         }
         Object::ClusterQueue(_) | Object::Setting(..) => vec![named],
     };

@@ -4,6 +4,7 @@ mod catalog;
 mod claim;
 mod expectations;
 mod links;
+mod summary;
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,8 +15,9 @@ use jiff::Timestamp;
 pub use catalog::{Absence, Catalog};
 pub use claim::{Claim, ClaimId};
 pub use expectations::{Expectations, Trust};
+pub use summary::Summary;
 
-use crate::api::{ClusterQueue, Kind, Meta, Object, Ray, Setting, Target, Workload, keys};
+use crate::api::{ClusterQueue, Kind, Meta, Object, Pod, Ray, Setting, Target, Workload, keys};
 use links::{Link, links};
 
 #[derive(Clone, Debug, Default)]
@@ -206,6 +208,22 @@ impl Cache {
 
     fn linked(&self, link: Link) -> impl Iterator<Item = &Object> {
         self.index.get(&link).into_iter().flatten().map(Arc::as_ref)
+    }
+
+    /// The pods that name this object as their maker, except those with the label of this claim.
+    fn pods_outside<'a>(&'a self, id: &ClaimId, maker: Target) -> Vec<&'a Pod> {
+        let mut pods = Vec::new();
+        for (link, members) in self.index.range(Link::PodOf(maker.clone(), None)..) {
+            match link {
+                Link::PodOf(other, claim) if *other == maker => {
+                    if claim.as_ref() != Some(&id.uid) {
+                        pods.extend(members.iter().filter_map(|member| member.as_pod()));
+                    }
+                }
+                _ => break,
+            }
+        }
+        pods
     }
 
     pub fn claims(&self) -> BTreeSet<ClaimId> {

@@ -102,15 +102,16 @@ impl<'a> Demand<'a> {
             let groups = claim.running_clusters().take(1).flat_map(Ray::worker_groups);
             for group in groups.filter(|group| group.is_gated()) {
                 close_retired_flavors(group, &mut shares, context.catalog);
-                missing.insert(group.pod_set(), share_out(group, &mut shares));
+                let elsewhere = claim.pods_left_out(&group.pod_set());
+                missing.insert(group.pod_set(), share_out(group, &mut shares, elsewhere));
             }
         }
         missing.retain(|_, count| *count > 0);
         let is_settled = alive().all(|cluster| has_settled(cluster));
         let asked = claim.running_clusters().flat_map(Ray::worker_groups);
         let asked: usize = asked.map(|group| group.pod_count() as usize).sum();
-        let is_shrinking =
-            pods.present.iter().filter(|pod| pod.role == Role::Worker).count() > asked;
+        let workers = pods.present.iter().filter(|pod| pod.role == Role::Worker).count();
+        let is_shrinking = workers + claim.all_pods_left_out() > asked;
         let changes_at = lag.pending().filter(|_| !shares.is_empty() && !is_settled);
         let changes_at = changes_at.or(subject.stopping.awaited_until);
         Self { shares, missing, is_settled, is_shrinking, changes_at }

@@ -106,7 +106,9 @@ pub fn close_retired_flavors(group: &WorkerGroup, shares: &mut [Share], catalog:
 
 /// Sets what each of the group's shares is needed for, and returns how many pods have no place.
 /// Pods stay where they are, and those to come go to the core first, in whole replicas.
-pub fn share_out(group: &WorkerGroup, shares: &mut [Share]) -> u32 {
+///
+/// `elsewhere` more pods run in bursts that are not among the shares.
+pub fn share_out(group: &WorkerGroup, shares: &mut [Share], elsewhere: u32) -> u32 {
     let (name, hosts) = (group.pod_set(), group.hosts());
     let is_of_group = |share: &&mut Share| {
         let is_revoked = share.is_burst && !share.takes_new_pods && share.workload.is_revoked();
@@ -114,7 +116,7 @@ pub fn share_out(group: &WorkerGroup, shares: &mut [Share]) -> u32 {
     };
     let mut shares: Vec<&mut Share> = shares.iter_mut().filter(is_of_group).collect();
     let mut places: Vec<u32> = shares.iter().map(|share| count(share.staying())).collect();
-    let mut left = group.pod_count().saturating_sub(places.iter().sum());
+    let mut left = group.pod_count().saturating_sub(elsewhere).saturating_sub(places.iter().sum());
     let free = |share: &Share, places: u32| {
         if share.takes_new_pods { share.held.saturating_sub(places) } else { 0 }
     };

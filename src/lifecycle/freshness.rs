@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use jiff::Timestamp;
 
-use super::{Backoff, Decision, Facts, decide};
+use super::{Backoff, Decision, Facts, Phase, decide};
 use crate::api::Role;
 use crate::cache::{Cache, Claim, ClaimId, Expectations, Trust};
 use crate::claim::Context;
@@ -64,7 +64,7 @@ pub fn decide_from_cache(
     let decision = match expectations.trust(cache, context.now) {
         Trust::Wait => return Freshness::Wait,
         Trust::Nothing => return Freshness::NeedsFreshView,
-        Trust::Cache => backoff.defer(decide(claim, context), context.now),
+        Trust::Cache => backoff.defer(decide_from_summary(cache, claim, context), context.now),
     };
     let is_checked = decision.bounds.is_some_and(|now| expectations.checked == Some(now.hash));
     let needs_fresh_view = match decision.steps.first() {
@@ -83,6 +83,25 @@ pub fn decide_from_cache(
         *expectations = Expectations::default();
     }
     Freshness::Decided(decision)
+}
+
+/// A [summary](crate::cache::Summary) is enough to add workers. Any other step may concern the
+/// bursts that it leaves out, and is decided again on the whole claim.
+pub fn decide_from_summary(cache: &Cache, claim: &Claim, context: &Context) -> Decision {
+    let decision = decide(claim, context);
+    let only_adds_workers = |step: &Step| match step.action {
+        Action::CreateWorkload => {
+            step.writes.iter().all(|write| cache.named(write.target.clone()).is_none())
+        }
+        Action::UpdateWorkload | Action::PodsReady | Action::Ungate | Action::NoteWaiting => true,
+        _ => false,
+    };
+    let is_enough =
+        decision.phase == Phase::Running && decision.steps.iter().all(only_adds_workers);
+    if claim.left_out.is_empty() || is_enough {
+        return decision;
+    }
+    decide(&cache.claim(&claim.id), context)
 }
 
 /// While a claim has [`Bounds`], these steps touch nothing but workers and their quota.

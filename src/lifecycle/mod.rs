@@ -14,6 +14,8 @@ mod rules;
 use jiff::Timestamp;
 
 pub use backoff::Backoff;
+#[cfg(test)]
+pub use freshness::decide_from_summary;
 pub use freshness::{Freshness, decide_from_cache, decide_on_fresh_view};
 pub use phase::Phase;
 #[cfg(test)]

@@ -12,7 +12,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::Forest;
 use super::pool::{Pool, Waiting};
-use crate::api::{ClusterQueue, Condition, ConditionType, Write};
+use crate::api::{ClusterQueue, Condition, ConditionType, Workload, Write};
 use crate::cache::Cache;
 use crate::step::{Action, Step};
 
@@ -70,7 +70,8 @@ impl Contention {
         let used: BTreeSet<&str> =
             optional.filter_map(|burst| cache.catalog.cluster_queue_of(burst)).collect();
         let contended = &cache.catalog.contended;
-        if used.is_empty() && contended.is_empty() {
+        let could_be_helped = |waiting: &Workload| waiting.is_in_line() && !waiting.is_optional();
+        if (used.is_empty() && contended.is_empty()) || !cache.workloads().any(could_be_helped) {
             return verdict;
         }
         let is_concerned = |queue: &ClusterQueue| {

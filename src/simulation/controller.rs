@@ -1,16 +1,23 @@
 //! The controller's loop, with its I/O replaced by turns. All that it knows dies with it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use fastrand::Rng;
 use jiff::Timestamp;
 
 use super::server::{Actor, Server};
 use crate::api::{Kind, Reply, Write};
-use crate::cache::{Cache, ClaimId, Expectations};
+use crate::cache::{Cache, Claim, ClaimId, Expectations, Summary};
 use crate::claim::Context;
-use crate::lifecycle::{Backoff, Freshness, decide_from_cache, decide_on_fresh_view};
+use crate::claim::usage::holdings;
+use crate::lifecycle::{
+    Backoff, Freshness, decide, decide_from_cache, decide_from_summary, decide_on_fresh_view,
+};
 use crate::step::{Action, Step};
+
+/// How many decisions have been taken on a summary that left bursts out.
+pub static SUMMARIZED: AtomicUsize = AtomicUsize::new(0);
 
 #[derive(Default)]
 pub struct Controller {
@@ -21,6 +28,7 @@ pub struct Controller {
     timers: BTreeMap<ClaimId, Timestamp>,
     expectations: BTreeMap<ClaimId, Expectations>,
     backoffs: BTreeMap<ClaimId, Backoff>,
+    summaries: BTreeMap<ClaimId, Summary>,
     /// Decided on, and not yet at the API server.
     in_flight: Vec<(ClaimId, Action, Write)>,
 }
@@ -44,6 +52,7 @@ impl Controller {
             self.due.iter().map(|id| (id.clone(), Expectations::inherited())).collect();
         self.timers.clear();
         self.backoffs.clear();
+        self.summaries.clear();
         self.in_flight.clear();
     }
 
@@ -108,13 +117,16 @@ impl Controller {
             Context { config: &server.config, catalog: &self.cache.catalog, now: server.now };
         let expectations = self.expectations.entry(id.clone()).or_default();
         let backoff = self.backoffs.entry(id.clone()).or_default();
-        let claim = self.cache.claim(&id);
+        let claim = self.summaries.entry(id.clone()).or_default().claim(&self.cache, &id);
+        if !claim.left_out.is_empty() {
+            assert_same_as_whole(&self.cache, &claim, &context);
+        }
         let decision = match decide_from_cache(&self.cache, &claim, expectations, backoff, &context)
         {
             Freshness::Wait => None,
             Freshness::Decided(decision) => Some(decision),
             Freshness::NeedsFreshView => {
-                let reads = expectations.reads(&claim);
+                let reads = expectations.reads(&self.cache.claim(&id));
                 let answers = reads.iter().flat_map(|read| server.read(read)).collect();
                 let fresh = expectations.refresh(&self.cache, &id, answers, server.now);
                 Some(decide_on_fresh_view(&fresh, &id, expectations, backoff, &context))
@@ -133,4 +145,25 @@ impl Controller {
             self.in_flight.extend(writes.into_iter().map(|write| (id.clone(), action, write)));
         }
     }
+}
+
+/// Leaving bursts out must change neither the decision nor what the meter counts.
+fn assert_same_as_whole(cache: &Cache, summarized: &Claim, context: &Context) {
+    SUMMARIZED.fetch_add(1, Ordering::Relaxed);
+    let whole = cache.claim(&summarized.id);
+    let (found, wanted) =
+        (decide_from_summary(cache, summarized, context), decide(&whole, context));
+    assert_eq!(format!("{found:?}"), format!("{wanted:?}"));
+
+    let millicores = |claim: &Claim| {
+        let (mut reserved, mut used) = (0.0, 0.0);
+        for holding in holdings(claim, context) {
+            for amount in holding.amounts().filter(|amount| amount.resource == "cpu") {
+                reserved += amount.reserved;
+                used += amount.used;
+            }
+        }
+        [reserved, used].map(|cores| (cores * 1000.0).round())
+    };
+    assert_eq!(millicores(summarized), millicores(&whole));
 }

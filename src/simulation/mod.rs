@@ -34,7 +34,7 @@ use users::Users;
 const NAMESPACE: &str = "team";
 const TURNS: usize = 250;
 const HISTORIES: u64 = 200;
-/// As `hack/test.sh --all` makes it. It is enough for every kind of mishap to occur.
+/// As `hack/test.sh --long` makes it. It is enough for every kind of mishap to occur.
 const LONG_RUN: usize = 2000;
 /// Histories with rare races, which run whatever the count. Mishaps would lead them elsewhere.
 const RARE_SEEDS: [u64; 4] = [2015, 7426, 10_723, 12_998];
@@ -202,6 +202,8 @@ fn every_history_keeps_the_five_promises() {
         workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
     });
     assert!(failed.is_empty(), "replay with SEED set to one of {failed:?}");
+    let summarized = controller::SUMMARIZED.load(Ordering::Relaxed);
+    assert!(seeds.len() < HISTORIES as usize || summarized > 0, "no summary left a burst out");
     let mishaps = [refusals, partial_grants, evicted_bursts].map(AtomicUsize::into_inner);
     assert!(seeds.len() < LONG_RUN || !mishaps.contains(&0), "too few: {mishaps:?}");
 }

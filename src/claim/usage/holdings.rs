@@ -57,7 +57,14 @@ pub fn holdings<'a>(claim: &Claim<'a>, context: &Context) -> Vec<Holding<'a>> {
             holding.used.add(&pod.requests);
         }
     }
-    all.iter_mut().for_each(Holding::count_what_pods_cannot_request);
+    for holding in &mut all {
+        holding.count_what_pods_cannot_request();
+        let copies = holding.payer.map_or(1, |(workload, _)| claim.copies_of(workload));
+        if copies > 1 {
+            holding.reserved = holding.reserved.times(copies);
+            holding.used = holding.used.times(copies);
+        }
+    }
     all
 }
 

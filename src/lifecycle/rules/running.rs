@@ -68,7 +68,8 @@ fn is_ready(
         && (has_started || workload.replaces().is_some() || !workload.has_head());
     workload.spec.pod_sets.iter().filter(|set| !only_head || set.role() == Role::Head).all(|set| {
         let ready = claim.pods.iter().filter(|pod| pod.ready && pod.pod_set == set.name);
-        ready.count() >= pod_count(cluster, set).min(workload.held(set)) as usize
+        let ready = ready.count() + claim.pods_left_out(&set.name) as usize;
+        ready >= pod_count(cluster, set).min(workload.held(set)) as usize
     })
 }
 

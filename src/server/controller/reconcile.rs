@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use super::events::{Events, Regarding};
 use crate::api::Reply;
-use crate::cache::{Cache, ClaimId, Expectations};
+use crate::cache::{Cache, ClaimId, Expectations, Summary};
 use crate::client::Error;
 use crate::lifecycle::{Backoff, Freshness, decide_from_cache, decide_on_fresh_view};
 use crate::server::metering;
@@ -19,9 +19,6 @@ use crate::step::{Action, Event, Reason, Step};
 const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 3600);
 /// Workers that leave within this time of each other give their quota back in one write.
 const REST_AFTER_RECLAIM: Duration = Duration::from_millis(100);
-/// A decision takes time for each of the claim's bursts, so one that has many takes in more events at once.
-const REST_FOR_EACH_BURST: Duration = Duration::from_micros(100);
-const FEW_BURSTS: usize = 50;
 
 pub struct Reconciler {
     pub state: Arc<State>,
@@ -32,6 +29,7 @@ pub struct Reconciler {
 #[derive(Default)]
 pub struct Memo {
     expectations: Expectations,
+    summary: Summary,
     backoff: Backoff,
     failed_reads: u32,
     published: Vec<Event>,
@@ -48,6 +46,7 @@ impl Memo {
         self.expectations.is_clear()
             && !self.expectations.is_inherited()
             && self.expectations.checked.is_none()
+            && self.summary.is_empty()
             && self.backoff.is_empty()
             && self.failed_reads == 0
             && self.published.is_empty()
@@ -92,11 +91,9 @@ impl Reconciler {
     async fn attempt(&self, id: &ClaimId, memo: &mut Memo) -> Result<Option<Duration>, Failure> {
         let cached = {
             let cache = self.state.cache.read();
-            let (claim, context) = (cache.claim(id), self.state.context(&cache));
+            let claim = memo.summary.claim(&cache, id);
+            let context = self.state.context(&cache);
             metering::observe(&self.state, &claim, &context);
-            let bursts = claim.workloads.len().saturating_sub(FEW_BURSTS);
-            let rest = REST_FOR_EACH_BURST.saturating_mul(bursts.try_into().unwrap_or(u32::MAX));
-            memo.rests_until = Instant::now().checked_add(rest);
             match decide_from_cache(
                 &cache,
                 &claim,
@@ -135,7 +132,7 @@ impl Reconciler {
         if let Some(step) = decision.steps.first() {
             self.take(&metering::with_totals(&self.state, id, step), regarding, memo).await?;
             if step.action == Action::Reclaim {
-                memo.rests_until = memo.rests_until.max(Some(Instant::now() + REST_AFTER_RECLAIM));
+                memo.rests_until = Some(Instant::now() + REST_AFTER_RECLAIM);
             }
         }
         let now = Timestamp::now();

@@ -23,9 +23,31 @@ pub fn review_job(job: &BatchJob, owner: &Ray, claim: &Claim, context: &Context)
         pod.meta_mut().labels.set(keys::RAY_ORIGIN_NAME, &owner.meta.name);
     } else {
         place_cleanup(pod, owner, &Reservation::of(claim), context);
+        if context.config.accounts_for_cleanup() && may_be_repeated(owner, claim) {
+            pod.spec.add_gate(keys::QUOTA_GATE);
+        }
     }
     pod.meta_mut().labels.set(keys::CLAIM, claim.id.uid.clone());
     job
+}
+
+/// A cleanup Job that KubeRay made from a stale view, after its cluster was gone. The quota for it
+/// has gone back, so its pod waits until the garbage collector deletes it.
+pub fn review_ownerless_job(job: &BatchJob) -> BatchJob {
+    let mut job = job.clone();
+    let pod = &mut job.spec.template;
+    let is_of_a_cluster = job.metadata.controller_of_kind(Kind::RayCluster).is_some();
+    if is_of_a_cluster && pod.meta().labels.contains_key(keys::CLAIM) {
+        pod.spec.add_gate(keys::QUOTA_GATE);
+    }
+    job
+}
+
+/// KubeRay makes the cleanup Job again whenever it is deleted, and in a foreground deletion the garbage
+/// collector deletes each one. The pods have one place between them, so they must take turns.
+fn may_be_repeated(cluster: &Ray, claim: &Claim) -> bool {
+    cluster.meta.has_finalizer(keys::FOREGROUND_FINALIZER)
+        || claim.pods.iter().any(|pod| pod.role == Role::RedisCleanup && !pod.ended)
 }
 
 /// The cleanup pod is a copy of the head. It trades the head's placement for its own.

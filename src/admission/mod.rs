@@ -22,7 +22,7 @@ use std::mem::discriminant;
 
 pub use change::Change;
 pub use dispatch::Dispatch;
-pub use job::review_job;
+pub use job::{review_job, review_ownerless_job};
 pub use refusal::Refusal;
 pub use replicas::{check_waiting_pods, needs_pods};
 pub use wrapper::{Wrapper, asks_for_more};

@@ -146,6 +146,8 @@ pub const RAY_CLEANUP_FINALIZER: &str = "ray.io/gcs-ft-redis-cleanup-finalizer";
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// The garbage collector holds this finalizer while it sets an object's dependents free.
 pub const ORPHAN_FINALIZER: &str = "orphan";
+/// The garbage collector holds this finalizer while it deletes an object's dependents.
+pub const FOREGROUND_FINALIZER: &str = "foregroundDeletion";
 
 /// Whether only rayquota may set the key.
 pub fn is_ours(key: &str) -> bool {

@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
     let mut all = tests![
         quota_goes_back_podset_by_podset,
         an_evicted_job_cleans_up_on_its_reservation,
+        a_cleanup_job_that_is_made_twice_takes_one_place,
         orphaned_pods_can_be_preempted,
         a_waiting_object_leaves_nothing_behind,
         the_same_name_again_waits_for_its_own_quota,
@@ -41,6 +42,20 @@ async fn cleanup_runs_on_its_reservation(case: &Case, kind: &str, policy: &str) 
     case.end_jobs("STOPPED").await;
     case.hold("cleanup").await;
     case.runs(200).await;
+    case.hold("").await;
+    case.is_empty().await;
+}
+
+async fn a_cleanup_job_that_is_made_twice_takes_one_place(case: &Case) {
+    case.create(ray("RayCluster", fault_tolerant())).await;
+    case.reaches(2200, 2000).await;
+    case.hold("cleanup").await;
+    case.delete("RayCluster", "x", "Background").await;
+    case.runs(200).await;
+    case.hold("termination cleanup").await;
+    case.delete("Job", name(&case.only("Job").await), "Background").await;
+    case.has_terminating(1).await;
+    case.has_gated(1).await;
     case.hold("").await;
     case.is_empty().await;
 }

@@ -24,7 +24,9 @@ pub fn ungate_pods(
             Role::Worker => cluster.is_some_and(|cluster| {
                 cluster.worker_group(&pod.pod_set).is_some_and(|group| group.pod_count() > 0)
             }),
-            Role::Submitter | Role::RedisCleanup => true,
+            Role::Submitter => true,
+            // The webhook has placed it, and `ungate_cleanup_pods` lets it run.
+            Role::RedisCleanup => false,
         }
     };
     let open: Vec<&Share> = demand.shares.iter().filter(|share| share.room() > 0).collect();
@@ -114,13 +116,21 @@ fn admit<'a>(
     admitted
 }
 
-/// A cleanup pod inherits the head's gates if the webhook missed its Job. It must never wait.
-pub fn ungate_cleanup_pods(Facts { claim, .. }: &Facts) -> Option<Step> {
-    let is_gated = |pod: &&&Pod| {
-        pod.role == Role::RedisCleanup && keys::ALL_GATES.iter().any(|gate| pod.has_gate(gate))
-    };
-    let ungate = |pod: &&Pod| Write::edit_pod(pod, |pod| pod.spec.remove_gates(&keys::ALL_GATES));
-    Step::batch(Action::UngateCleanup, claim.pods.iter().filter(is_gated).map(ungate))
+/// A cleanup pod has a gate if KubeRay may make several, or if the webhook missed its Job and it has
+/// the head's. It waits only for an earlier one to leave, and never for quota.
+pub fn ungate_cleanup_pods(Facts { claim, pods, .. }: &Facts) -> Option<Step> {
+    let is_taken = pods.present.iter().any(|pod| pod.role == Role::RedisCleanup && pod.is_live());
+    // Without its cluster, the garbage collector is about to delete it.
+    if is_taken || claim.clusters.is_empty() {
+        return None;
+    }
+    let next = claim.pods.iter().find(|pod| {
+        pod.role == Role::RedisCleanup
+            && !pod.meta.is_terminating()
+            && keys::ALL_GATES.iter().any(|gate| pod.has_gate(gate))
+    })?;
+    let write = Write::edit_pod(next, |pod| pod.spec.remove_gates(&keys::ALL_GATES));
+    Some(Step::new(Action::UngateCleanup, write))
 }
 
 pub fn translate_gates(Facts { claim, .. }: &Facts) -> Option<Step> {

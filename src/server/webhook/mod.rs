@@ -224,8 +224,11 @@ impl Webhook {
             Err(error) if job.metadata.controller_of_kind(Kind::RayJob).is_some() => {
                 return Err(error);
             }
-            // Nothing may hold a cleanup Job back.
-            _ => return Ok(Default::default()),
+            Ok(None) => {
+                return Ok((difference(&job, &admission::review_ownerless_job(&job)), Vec::new()));
+            }
+            // A failed lookup must not hold a cleanup Job back.
+            Err(_) => return Ok(Default::default()),
         };
         let cache = self.state.cache.read();
         let context = self.state.context(&cache);

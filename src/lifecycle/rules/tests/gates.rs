@@ -1,7 +1,7 @@
 use super::*;
 
 #[test]
-fn a_cleanup_pod_never_waits() {
+fn a_cleanup_pod_does_not_wait_for_quota() {
     let deleted = Scene::cluster(fault_tolerant()).running().terminating("x").without_pods();
     let gated = deleted.gated_pod("redis-cleanup", keys::TOPOLOGY_GATE);
     assert_snapshot!(gated.outcome("ungate_cleanup_pods"), @"
@@ -9,6 +9,20 @@ fn a_cleanup_pod_never_waits() {
     patch Pod/redis-cleanup
       - spec.schedulingGates[kueue.x-k8s.io/topology]: gated
     ");
+}
+
+#[test]
+fn a_second_cleanup_pod_waits_for_the_first_to_leave() {
+    let deleted = Scene::cluster(fault_tolerant()).running().terminating("x").without_pods();
+    let first = deleted.pod("redis-cleanup").get("redis-cleanup").clone();
+    let second = deleted.gated_pod("redis-cleanup", keys::QUOTA_GATE);
+    let both = second.add(support::shapes::named("first", first)).terminating("first");
+    assert_snapshot!(both.outcome("ungate_cleanup_pods"), @"Ending: nothing");
+    assert_eq!(
+        second.after("ungate_cleanup_pods").get("redis-cleanup")["spec"]["schedulingGates"][0],
+        json!(null)
+    );
+    assert_snapshot!(second.without("x").outcome("ungate_cleanup_pods"), @"Ending: nothing");
 }
 
 #[test]

@@ -142,7 +142,7 @@ impl ClusterQueue {
     }
 
     pub fn is_strict_fifo(&self) -> bool {
-        self.spec.queueing_strategy == "StrictFIFO"
+        self.spec.is_strict_fifo()
     }
 
     pub fn shares_admission_fairly(&self) -> bool {
@@ -183,6 +183,10 @@ impl Preemption {
 }
 
 impl ClusterQueueSpec {
+    pub fn is_strict_fifo(&self) -> bool {
+        self.queueing_strategy == "StrictFIFO"
+    }
+
     pub fn admission_checks(&self) -> impl Iterator<Item = &str> {
         let strategy = self.admission_checks_strategy.iter();
         let checks = strategy.flat_map(|strategy| items(&strategy["admissionChecks"]));

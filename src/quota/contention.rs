@@ -12,7 +12,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::Forest;
 use super::pool::{Pool, Waiting};
-use crate::api::{ClusterQueue, Condition, ConditionType, Workload, Write};
+use crate::api::{ClusterQueue, Condition, ConditionType, Kind, Target, Workload, Write};
 use crate::cache::Cache;
 use crate::step::{Action, Step};
 
@@ -23,8 +23,10 @@ const PATIENCE: SignedDuration = SignedDuration::from_secs(30);
 const TRY_AGAIN_AFTER: SignedDuration = SignedDuration::from_mins(30);
 /// Bounds the time that one look takes, in a queue of thousands.
 const MOST_TRIALS: usize = 200;
+/// How the message of our eviction begins. The waiting Workload follows, as `namespace/name`.
+const GIVES_WAY_TO: &str = "It gives way to ";
 
-/// What is remembered between looks, by the waiting Workload's UID. Losing it costs one more eviction.
+/// What is remembered between looks, by the waiting Workload's UID.
 #[derive(Default)]
 pub struct Contention(BTreeMap<String, Progress>);
 
@@ -48,6 +50,20 @@ pub struct Verdict {
 }
 
 impl Contention {
+    /// Takes up what the last leader began. Otherwise an optional burst could take back the quota
+    /// that is being freed, and the workers would have left for nothing.
+    pub fn inherited(cache: &Cache) -> Self {
+        let mut progress = BTreeMap::new();
+        for eviction in cache.workloads().filter_map(Workload::eviction) {
+            if let Some(waiting) =
+                gives_way_to(&eviction.message).and_then(|target| cache.named(target))
+            {
+                progress.insert(waiting.meta().uid.clone(), Progress::MakingRoom);
+            }
+        }
+        Self(progress)
+    }
+
     /// Whether another look could give another verdict, though nothing has changed.
     pub fn is_due(&self, now: Timestamp) -> bool {
         self.0.values().any(|progress| match progress {
@@ -127,9 +143,15 @@ impl Contention {
         verdict
             .contended
             .extend(pool.now.queues().map(|queue| (queue.meta.name.clone(), name.clone())));
-        let message = format!("It gives way to {name}, which is waiting for its quota");
+        let message = format!("{GIVES_WAY_TO}{name}, which is waiting for its quota");
         let evicted = Condition::new(ConditionType::EVICTED, true, "Preempted", message);
         let writes = victims.iter().map(|burst| Write::condition(burst, evicted.clone(), now));
         verdict.evictions.extend(Step::batch(Action::GiveWay, writes));
     }
+}
+
+fn gives_way_to(message: &str) -> Option<Target> {
+    let (waiting, _) = message.strip_prefix(GIVES_WAY_TO)?.split_once(',')?;
+    let (namespace, name) = waiting.split_once('/')?;
+    Some(Target::new(Kind::Workload, namespace, name))
 }

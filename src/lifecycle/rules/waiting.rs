@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Outcome;
-use crate::api::{Ray, WorkerGroup, keys};
+use crate::api::{ClusterQueueSpec, Ray, WorkerGroup, Workload, keys};
 use crate::lifecycle::Facts;
 use crate::lifecycle::needs::{self, Hold};
 use crate::lifecycle::notices::{end_of_silence, unready_checks, why_it_waits};
@@ -47,7 +47,14 @@ pub fn report_waiting_workers(
         let Some((reason, message)) = found.or_else(earlier) else { continue };
         let notice = format!("New pods wait for quota, and running ones are untouched: {message}");
         obstacle.get_or_insert(Event::normal(Reason::GrowthWaiting, notice));
-        groups.insert(group.group_name.clone(), Waiting { pods, reason, message });
+        let mut waiting = Waiting { pods, reason, message };
+        if let Some(old) = before.get(&group.group_name)
+            && (old.pods, &old.reason) == (pods, &waiting.reason)
+            && is_in_strict_fifo_queue(facts)
+        {
+            waiting.message.clone_from(&old.message);
+        }
+        groups.insert(group.group_name.clone(), waiting);
     }
     let note = |cluster: &mut Ray| match groups.is_empty() {
         true => cluster.meta.annotations.remove(keys::WAITING_WORKERS),
@@ -59,6 +66,14 @@ pub fn report_waiting_workers(
     let silences =
         reservation.requests.iter().filter_map(|asked| end_of_silence(asked, context).pending());
     Some(Outcome { steps: Vec::from_iter(step), obstacle, wake_at: silences.min() })
+}
+
+/// Kueue tries the first Workload of such a queue without pause, on one flavor after another, and its
+/// message changes each time. Copying each one would make us write for ever.
+fn is_in_strict_fifo_queue(Facts { reservation, context, .. }: &Facts) -> bool {
+    let queue = reservation.main().and_then(Workload::cluster_queue);
+    let spec = queue.and_then(|name| context.catalog.cluster_queue_spec(name));
+    spec.is_some_and(ClusterQueueSpec::is_strict_fifo)
 }
 
 /// The reason and the message. What needs a person to act also becomes the `warning`.

@@ -3,7 +3,7 @@ use support::shapes::{cluster_queue, kueue, template};
 use support::stand_in::merged;
 
 use super::*;
-use crate::api::{Kind, Object, keys};
+use crate::api::{Object, keys};
 
 const SHORT: &str = "couldn't assign flavors to pod set main: insufficient unused quota";
 
@@ -175,4 +175,17 @@ fn the_room_is_kept_for_half_a_minute_and_not_made_again_for_half_an_hour() {
     assert_eq!([look(&roomy, 4), look(&roomy, 33), look(&roomy, 34)], [(0, 1), (0, 1), (0, 0)]);
     assert_eq!([look(&short, 40), look(&short, 50)], [(0, 0), (0, 0)]);
     assert_eq!([look(&short, 1834), look(&short, 1836)], [(0, 0), (1, 1)]);
+}
+
+#[test]
+fn a_new_leader_goes_on_making_room() {
+    let eviction = json!({"type": "Evicted", "status": "True", "reason": "Preempted", "message": "It gives way to /job, which is waiting for its quota"});
+    let leaving =
+        json!({"status": {"conditions": [{"type": "QuotaReserved", "status": "True"}, eviction]}});
+    let site = Site::default().queue("team", "2", json!({})).optional("staying", "team", 1);
+    let cache =
+        site.optional("leaving", "team", 1).patched(leaving).waiting("job", "team", 1).cache();
+    let verdict = Contention::inherited(&cache).look(&cache, at(0));
+    assert_eq!(verdict.contended, [("team".to_owned(), "/job".to_owned())].into());
+    assert_eq!(verdict.evictions, []);
 }

@@ -6,13 +6,22 @@ use jiff::Timestamp;
 
 use super::Inbox;
 use super::reconcile::{Memo, Reconciler};
+use crate::cache::Cache;
 use crate::quota::Contention;
 
 const PAUSE: Duration = Duration::from_secs(2);
 
-pub async fn run(reconciler: &Reconciler, inbox: &Inbox) {
+/// A new leader calls this before it reconciles any claim, so that the bursts on hold stay so.
+pub fn take_over(cache: &mut Cache) -> Contention {
+    let mut contention = Contention::inherited(cache);
+    // Any evictions that are still due follow at the next look.
+    let verdict = contention.look(cache, Timestamp::now());
+    cache.set_contended(verdict.contended);
+    contention
+}
+
+pub async fn run(reconciler: &Reconciler, inbox: &Inbox, mut contention: Contention) {
     let cache = &reconciler.state.cache;
-    let mut contention = Contention::default();
     let mut settled_revision = None;
     loop {
         tokio::time::sleep(PAUSE).await;

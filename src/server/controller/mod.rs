@@ -52,6 +52,7 @@ pub async fn run(state: &Arc<State>, inbox: &Inbox, admits: bool) {
     let _metering = metering::start(state);
     let reconciler =
         Reconciler { events: events::spawn(state.api.clone()), state: Arc::clone(state) };
+    let contention = contention::take_over(&mut state.cache.write());
     let admission = async {
         if admits {
             embedded::run(state, &inbox.changed).await;
@@ -62,7 +63,7 @@ pub async fn run(state: &Arc<State>, inbox: &Inbox, admits: bool) {
         drain::run(&reconciler),
         idle::run(&reconciler),
         rejected::run(&reconciler),
-        contention::run(&reconciler, inbox),
+        contention::run(&reconciler, inbox, contention),
         admission
     );
 }

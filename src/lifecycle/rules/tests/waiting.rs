@@ -20,3 +20,15 @@ fn the_cluster_says_what_waits_once_kueue_has_said_why() {
     wake in 15s
     "#);
 }
+
+#[test]
+fn a_strict_fifo_queue_that_rewords_its_refusal_causes_no_write() {
+    let refused = growing(3).asked("burst").condition("burst", "QuotaReserved", false, "Pending");
+    let reworded = refused.after("report_waiting_workers").change("burst", |burst| {
+        burst["status"]["conditions"][0]["message"] = "another flavor is short too".into();
+    });
+    assert!(reworded.due().contains(&"report_waiting_workers"));
+    let strict =
+        support::shapes::kueue("ClusterQueue", "team", json!({"queueingStrategy": "StrictFIFO"}));
+    assert!(!reworded.add(strict).due().contains(&"report_waiting_workers"));
+}

@@ -57,11 +57,15 @@ pub async fn measure() {
     println!("One cluster that grows a worker at a time");
     let mut replicas = 0;
     for size in SIZES {
+        let (first, before) = (replicas, stage.cpu_ms("rayquota"));
         while replicas < size - SAMPLE {
             replicas += 1;
             timeout(DEADLINE, add_worker(replicas)).await.unwrap();
         }
         sleep(BETWEEN_WORKERS).await;
+        let each = (stage.cpu_ms("rayquota") - before) / f64::from(replicas - first);
+        report(&format!("CPU for each worker up to {replicas}, with no pause"), each, "ms");
+
         let before = stage.cpu_ms("rayquota");
         while replicas < size {
             replicas += 1;

@@ -8,6 +8,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 source hack/lib/tools.sh
 need etcd kube-apiserver kube-controller-manager kubectl helm prometheus promtool
+[[ -z ${RAYQUOTA_UPSTREAM:-} ]] || need kube-scheduler
 
 case "$*" in
   "")

@@ -10,7 +10,7 @@ use support::shapes::{cluster_queue, kueue, queue_with_gpus};
 use support::stand_in::{HOLD, OUTCOME, is_terminating, items, merged, name};
 
 use crate::excuses::Excuses;
-use crate::replay::assert_covered;
+use crate::replay::covered;
 use crate::stack::Stack;
 pub use support::audit::is_cleanup;
 
@@ -26,14 +26,15 @@ pub fn expect<T: PartialEq + std::fmt::Debug>(found: T, wanted: T) -> Result<(),
 }
 
 impl Case {
+    pub async fn without_queue(stack: Arc<Stack>, name: String) -> Self {
+        let namespace =
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+        stack.api().create(&namespace).await.unwrap();
+        Self { stack, name, excuses: Excuses::default() }
+    }
+
     pub async fn begin(stack: Arc<Stack>, name: String) -> Self {
-        let case = Self { stack, name, excuses: Excuses::default() };
-        case.api()
-            .create(
-                &json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": case.name}}),
-            )
-            .await
-            .unwrap();
+        let case = Self::without_queue(stack, name).await;
         case.create_global(cluster_queue(&case.name, &[("default", "100")])).await;
         case.create(kueue("LocalQueue", "queue", json!({"clusterQueue": case.name}))).await;
         case
@@ -42,7 +43,7 @@ impl Case {
     /// Checks Tight at rest and Covered throughout, then takes the test's load off the others.
     pub async fn end(&self) {
         self.is_tight().await;
-        assert_covered(&self.history().await, &self.excuses);
+        covered(&self.history().await, &self.excuses).unwrap();
         let delete = async |path: &str| self.api().call("DELETE", path, &Value::Null).await.ok();
         let no_holds = json!({"metadata": {"annotations": null}});
         self.api().call("PATCH", &self.namespace_path(), &no_holds).await.ok();
@@ -213,7 +214,7 @@ impl Case {
         .await;
     }
 
-    /// Makes the kubelet put off `start`, `termination` or `cleanup`, and nothing else.
+    /// Makes the kubelet put off `binding`, `start`, `termination` or `cleanup`, and nothing else.
     pub async fn hold(&self, what: &str) {
         self.control(HOLD, what).await;
     }

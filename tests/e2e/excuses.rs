@@ -62,7 +62,8 @@ impl Case {
         }
     }
 
-    async fn next_version(&self) -> u64 {
+    /// The version that the next write to any object will have, or a lower one.
+    pub async fn next_version(&self) -> u64 {
         let list = self.api().get(&collection("LimitRange", &self.name)).await.unwrap();
         version(&list) + 1
     }

@@ -1,4 +1,4 @@
-//! Every state of every pod, Workload, RayCluster and RayJob, to audit each instant.
+//! Every state of every pod, Workload and Ray object, to audit each instant.
 //!
 //! etcd numbers all writes in one sequence, so replaying by `resourceVersion` needs no tolerance.
 
@@ -27,10 +27,16 @@ pub fn uid(object: &Value) -> &str {
 
 impl History {
     pub fn record(&self, object: &Value, is_deleted: bool) {
-        if ["Pod", "Workload", "RayCluster", "RayJob"].contains(&text(&object["kind"])) {
+        if ["Pod", "Workload", "RayCluster", "RayJob", "RayService"]
+            .contains(&text(&object["kind"]))
+        {
             let namespace = text(&object["metadata"]["namespace"]).to_owned();
             self.0.lock().entry(namespace).or_default().push((object.clone(), is_deleted));
         }
+    }
+
+    pub fn forget(&self, namespace: &str) {
+        self.0.lock().remove(namespace);
     }
 
     /// The namespace's states of these kinds in order, as far as the watches have delivered them.

@@ -1,7 +1,7 @@
 //! What only real Kueue does: topology, admission checks, cohorts and timeouts.
 
 use serde_json::{Value, json};
-use support::api::{collection, until};
+use support::api::{collection, path_of, until};
 use support::shapes::*;
 use support::stand_in::{items, label, merged, name, text};
 
@@ -39,18 +39,24 @@ fn holds(kind: &str) -> Value {
 
 pub const HOST: &str = "kubernetes.io/hostname";
 
+/// Creates a node that is ready. The API server taints each new one as not ready.
+pub async fn add_node(case: &Case, node: Value) {
+    let rest =
+        json!({"apiVersion": "v1", "kind": "Node", "status": {"conditions": holds("Ready")}});
+    let node = merged(&node, &rest);
+    case.create_global(node.clone()).await;
+    let taints = json!({"spec": {"taints": node["spec"]["taints"]}});
+    case.api().call("PATCH", &path_of(&node), &taints).await.unwrap();
+}
+
 /// Gives the queue a topology flavor over these nodes, each with its rack, name and CPUs.
 pub async fn use_racks(case: &Case, nodes: &[(&str, &str, &str)]) {
     for (rack, host, cpu) in nodes {
         let node = format!("{}-{host}", case.name);
         let metadata =
             json!({"name": node, "labels": {"test": case.name, "rack": rack, HOST: node}});
-        case.create_global(json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata})).await;
-        set_status(case, "Node", &node, json!({"allocatable": {"cpu": cpu, "memory": "64Gi", "pods": "10"}, "conditions": holds("Ready")})).await;
-        case.api()
-            .call("PATCH", &format!("/api/v1/nodes/{node}"), &json!({"spec": {"taints": null}}))
-            .await
-            .unwrap();
+        let status = json!({"allocatable": {"cpu": cpu, "memory": "64Gi", "pods": "10"}});
+        add_node(case, json!({"metadata": metadata, "status": status})).await;
     }
     case.create_global(kueue(
         "Topology",
@@ -197,10 +203,15 @@ async fn topology_places_multi_host_groups_and_the_lone_pods(case: &Case) {
     case.runs(200).await;
 }
 
-pub async fn require_check(case: &Case, controller: &str) {
+/// Creates an active AdmissionCheck, named as the namespace is.
+pub async fn add_check(case: &Case, controller: &str) {
     case.create_global(kueue("AdmissionCheck", &case.name, json!({"controllerName": controller})))
         .await;
     set_status(case, "AdmissionCheck", &case.name, json!({"conditions": holds("Active")})).await;
+}
+
+pub async fn require_check(case: &Case, controller: &str) {
+    add_check(case, controller).await;
     case.change_queue(
         json!({"admissionChecksStrategy": {"admissionChecks": [{"name": case.name}]}}),
     )

@@ -24,6 +24,7 @@ mod connecting;
 mod deletion;
 mod drain;
 mod edits;
+mod explore;
 mod forgery;
 mod growth;
 mod idle;
@@ -138,6 +139,7 @@ fn all_tests() -> (Vec<Test>, Vec<(&'static str, Vec<Test>)>) {
                 migration::tests,
                 multikueue::tests,
                 verdicts::tests,
+                explore::tests,
             ]
             .iter()
             .flat_map(|tests| tests())

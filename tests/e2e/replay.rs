@@ -42,31 +42,34 @@ fn labelled_from_birth(states: &[State]) -> Vec<State> {
     states
 }
 
-/// Takes the states of pods and Workloads.
-pub fn assert_covered(states: &[State], excuses: &Excuses) {
+/// Takes the states of pods and Workloads, and returns the first gap.
+pub fn covered(states: &[State], excuses: &Excuses) -> Result<(), String> {
     let check = |existing: &BTreeMap<&str, &Value>, claim: &str, at_version: u64, when: &str| {
         let counts = |object: &&Value| {
             claim_of(object) == claim
                 && !(object["kind"] == "Pod" && excuses.allow(object, at_version))
         };
         let members: Vec<&Value> = existing.values().copied().filter(counts).collect();
-        if let Err(gap) = audit::covered(claim, &members) {
-            panic!("{gap}, {when}, at version {at_version}");
-        }
+        audit::covered(claim, &members)
+            .map_err(|gap| format!("{gap}, {when}, at version {at_version}"))
     };
     let states = labelled_from_birth(states);
+    let mut outcome = Ok(());
     replay(&states, |changed, existing, claim| {
-        let when = format!("after {} {} changed", changed["kind"], name(changed));
-        check(existing, claim, version(changed), &when);
+        if outcome.is_ok() {
+            let when = format!("after {} {} changed", changed["kind"], name(changed));
+            outcome = check(existing, claim, version(changed), &when);
+        }
     });
     // A pod that outlasts its excuse is uncovered, though nothing may change after that.
     for end in excuses.ends().into_iter().filter(|end| *end != u64::MAX) {
         let before = states.partition_point(|(object, _)| version(object) < end);
         let existing = replay(&states[..before], |_, _, _| {});
         for claim in existing.values().map(|object| claim_of(object)).collect::<BTreeSet<_>>() {
-            check(&existing, claim, end, "when an excuse ended");
+            check(&existing, claim, end, "when an excuse ended")?;
         }
     }
+    outcome
 }
 
 /// Takes the states of Workloads, RayClusters and RayJobs.

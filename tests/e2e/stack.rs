@@ -203,7 +203,11 @@ impl Stack {
             || flags.concat().contains("KubeRayAccountForRedisCleanup=false");
         self.is_cleanup_gate_off.store(is_gate_off, Ordering::SeqCst);
         let path = "/api/v1/namespaces/rayquota-system/configmaps/rayquota-config";
-        let shipped = read_manifests(Path::new("config/manager/config.yaml")).remove(0);
+        let mut shipped = read_manifests(Path::new("config/manager/config.yaml")).remove(0);
+        // The binary may be an earlier release, which has another default.
+        if std::env::var_os("RAYQUOTA_BINARY").is_some() {
+            shipped = merged(&shipped, &json!({"redisCleanup": {"placement": null}}));
+        }
         let config = merged(&shipped, &changes).to_string();
         let stored = self
             .api()

@@ -63,22 +63,26 @@ impl Case {
         .await
     }
 
+    /// Checks that no claim holds more than it needs, and returns the objects that it saw.
+    pub async fn audit_tight(&self, view: View<'_>) -> Result<Vec<Value>, String> {
+        let mut objects = Vec::new();
+        for kind in ["RayJob", "RayCluster", "Pod", "Workload"] {
+            objects.extend(view.list(kind).await);
+        }
+        let states = self.stack.history.so_far(&self.name, &["RayJob", "RayCluster", "Workload"]);
+        let terms = Terms {
+            accounts_for_cleanup: self.stack.accounts_for_cleanup(),
+            is_given_up: &|_| false,
+            peaks: &peaks(&states),
+        };
+        audit::tight(&objects.iter().collect::<Vec<_>>(), &terms)?;
+        Ok(objects)
+    }
+
     /// Waits until no claim holds more than it needs, and the ClusterQueue charges just that.
     pub async fn is_tight(&self) {
         self.wait("tight reservations", async |view| {
-            let mut objects = Vec::new();
-            for kind in ["RayJob", "RayCluster", "Pod", "Workload"] {
-                objects.extend(view.list(kind).await);
-            }
-            let states =
-                self.stack.history.so_far(&self.name, &["RayJob", "RayCluster", "Workload"]);
-            let terms = Terms {
-                accounts_for_cleanup: self.stack.accounts_for_cleanup(),
-                is_given_up: &|_| false,
-                peaks: &peaks(&states),
-            };
-            audit::tight(&objects.iter().collect::<Vec<_>>(), &terms)?;
-
+            let objects = self.audit_tight(view).await?;
             let is_charged = |workload: &&Value| {
                 workload["status"]["admission"]["clusterQueue"] == self.name
                     && workload["spec"]["active"] != false

@@ -6,7 +6,7 @@ use super::stand_in::{merged, push};
 
 pub const QUEUE: &str = "kueue.x-k8s.io/queue-name";
 pub const KUEUE: &str = "kueue.x-k8s.io/v1beta2";
-const GPU: &str = "nvidia.com/gpu";
+pub const GPU: &str = "nvidia.com/gpu";
 
 pub fn template(cpu: &str) -> Value {
     let requests = json!({"cpu": cpu, "memory": "512Mi"});

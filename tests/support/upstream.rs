@@ -70,6 +70,8 @@ impl Upstream {
             .await;
         let mut operator = Command::new(self.folder.join("ray-operator"));
         operator.env_clear().env("HTTP_PROXY", format!("http://{}", loopback(dashboards.port)));
+        // It looks at a cluster again after five minutes, and some of its own races last until then.
+        operator.env("RAYCLUSTER_DEFAULT_REQUEUE_SECONDS_ENV", "10");
         operator.arg("--kubeconfig").arg(&plane.api.kubeconfig).args([
             "--enable-leader-election=false",
             "--metrics-addr=0",

@@ -205,7 +205,7 @@ async fn comes_to_rest(case: &Case, faults: &Faults) {
 }
 
 /// KubeRay cleans up after a cluster that was waiting or paused too, when it has no quota.
-fn excuse_cleanup_of_suspended_clusters(case: &Case) {
+pub fn excuse_cleanup_of_suspended_clusters(case: &Case) {
     let mut deleted = BTreeSet::new();
     for (cluster, _) in case.stack.history.so_far(&case.name, &["RayCluster"]) {
         // One that is paused only after its deletion keeps its quota.

@@ -12,7 +12,10 @@ use serde_json::Value;
 
 pub use amounts::{Amounts, millicores};
 pub use covered::covered;
-pub use objects::{CLAIM, charge, claim_of, holds_quota, is_cleanup, is_live, usage};
+pub use objects::{
+    CLAIM, charge, charge_in_flavor, claim_of, groups, has_ended, held, holds_quota, is_cleanup,
+    is_live, only_flavor, places_in_flavor, usage,
+};
 pub use peaks::Peaks;
 pub use tight::{Terms, tight};
 

@@ -86,6 +86,26 @@ pub fn charge(workload: &Value) -> Amounts {
     held([workload]).into_values().map(|share| share.amounts).sum()
 }
 
+/// The Workload, without the PodSets that have their CPUs from another flavor.
+pub fn only_flavor(workload: &Value, flavor: &str) -> Value {
+    let mut workload = workload.clone();
+    if let Some(Value::Array(assignments)) =
+        workload.pointer_mut("/status/admission/podSetAssignments")
+    {
+        assignments.retain(|assignment| assignment["flavors"]["cpu"] == flavor);
+    }
+    workload
+}
+
+pub fn charge_in_flavor(workload: &Value, flavor: &str) -> Amounts {
+    charge(&only_flavor(workload, flavor))
+}
+
+/// How many pods a Workload holds quota for in one flavor.
+pub fn places_in_flavor(workload: &Value, flavor: &str) -> i64 {
+    held([&only_flavor(workload, flavor)]).values().map(|share| share.pods).sum()
+}
+
 pub fn has_ended(pod: &Value) -> bool {
     ["Succeeded", "Failed"].contains(&text(&pod["status"]["phase"]))
 }

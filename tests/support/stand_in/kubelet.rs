@@ -23,6 +23,7 @@ pub fn run(scene: &Scene, pod: &Value) -> Vec<Op> {
         }
         _ if is_terminating(pod) => vec![Op::Remove(pod.clone())],
         _ if !items(&pod["spec"]["schedulingGates"]).is_empty() => Vec::new(),
+        _ if pod["spec"]["nodeName"].is_null() && holds("binding") => Vec::new(),
         _ if pod["spec"]["nodeName"].is_null() => vec![Op::Bind(pod.clone())],
         "" | "Pending" if !holds("start") => enter("Running"),
         "Running" if is_done => enter("Succeeded"),

@@ -13,7 +13,8 @@ use serde_json::{Value, json};
 
 /// On a namespace: how its Ray jobs end. Without it they run for ever.
 pub const OUTCOME: &str = "stand-in/outcome";
-/// On a namespace: what the kubelet puts off. Any of `start`, `termination` and `cleanup`.
+/// On a namespace: what the kubelet puts off. Any of `start`, `termination` and `cleanup`, and
+/// `binding` where a real scheduler runs.
 pub const HOLD: &str = "stand-in/hold";
 
 #[derive(Clone, Debug)]

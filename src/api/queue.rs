@@ -176,6 +176,11 @@ impl ClusterQueue {
 }
 
 impl Preemption {
+    /// Whether a Workload may preempt a newer one of the same priority.
+    pub fn goes_by_age(&self) -> bool {
+        self.within_cluster_queue == "LowerOrNewerEqualPriority"
+    }
+
     pub fn is_enabled(&self) -> bool {
         let policies = [&self.within_cluster_queue, &self.reclaim_within_cohort];
         policies.iter().any(|policy| !matches!(policy.as_str(), "" | "Never"))

@@ -65,12 +65,16 @@ impl Summary {
         }
 
         let mut at_rest = bursts_at_rest(&claim);
-        // The rules ask when a group last got quota, so the newest of each kind is the one shown.
+        // The rules ask which burst was created last and which got quota last, so those are shown.
         at_rest.sort_by_key(|found| Reverse(found.burst.reserved_at()));
         let mut shown: Vec<&AtRest> = Vec::new();
         let mut hidden: Vec<&AtRest> = Vec::new();
         for found in &at_rest {
-            if shown.iter().any(|other| other.likeness == found.likeness) {
+            let created = found.burst.meta.creation_timestamp;
+            let stands_for_it = |other: &&AtRest| {
+                other.likeness == found.likeness && other.burst.meta.creation_timestamp >= created
+            };
+            if shown.iter().any(stands_for_it) {
                 hidden.push(found);
             } else {
                 shown.push(found);

@@ -88,11 +88,16 @@ impl<'a> Plan<'a> {
                 continue;
             }
             self.kept.insert(&asked.meta.uid);
+            let mut priority = draft.priority();
+            if could_preempt_its_own_by_age(facts, asked, priority) {
+                priority = priority.saturating_sub(1);
+            }
             let is_up_to_date = count(asked) == wanted
-                && asked.spec.priority == draft.spec.priority
+                && asked.priority() == priority
                 && desired_workload::is_same(asked, draft);
             if !is_up_to_date {
                 let mut desired = sized(wanted);
+                desired.spec.priority = Some(priority);
                 // Kueue drops it if `PartialAdmission` is off, and its absence tells us so.
                 if !takes_a_part(asked) {
                     desired.spec.pod_sets.iter_mut().for_each(|set| set.min_count = None);
@@ -129,6 +134,26 @@ impl<'a> Plan<'a> {
             Some(count(first))
         }
     }
+}
+
+/// Under `LowerOrNewerEqualPriority`, a waiting burst preempts newer Workloads of its own priority.
+/// Those could be its cluster's later bursts, or belong to the other cluster of its RayService.
+fn could_preempt_its_own_by_age(facts: &Facts, waiting: &Workload, priority: i32) -> bool {
+    let Facts { claim, reservation, context, .. } = facts;
+    let queue = reservation.main().and_then(Workload::cluster_queue);
+    let queue = queue.and_then(|name| context.catalog.cluster_queue_spec(name));
+    if !queue.is_some_and(|queue| queue.preemption.goes_by_age()) {
+        return false;
+    }
+    let is_candidate = |burst: &&Workload| {
+        burst.priority() == priority
+            && burst.meta.creation_timestamp > waiting.meta.creation_timestamp
+            // Optional workers may give way to those that are needed.
+            && (waiting.is_optional() || !burst.is_optional())
+    };
+    let mut other_cores = claim.siblings.iter().filter_map(|sibling| sibling.core);
+    reservation.bursts.iter().any(is_candidate)
+        || other_cores.any(|core| core.priority() == priority)
 }
 
 /// A growth that is undone at once costs one Workload this way. Its other bursts follow the first

@@ -207,3 +207,20 @@ fn a_growth_is_queued_whole_unless_it_is_new_and_can_neither_start_nor_preempt()
     let asked = patient.asked("first");
     assert_eq!([&asked, &asked.later(1), &asked.admit("first")].map(created), [0, 3, 3]);
 }
+
+#[test]
+fn a_waiting_burst_does_not_preempt_a_newer_one_of_its_own_by_age() {
+    let queue = |policy: &str| {
+        let preemption = json!({"preemption": {"withinClusterQueue": policy}});
+        support::shapes::kueue("ClusterQueue", "team", preemption)
+    };
+    let both = growing(3).add(queue("LowerPriority")).asked("older").later(5).asked("newer");
+    let admitted = both.admit("newer");
+    assert!(!admitted.due().contains(&"grow"));
+    let by_age = admitted.add(queue("LowerOrNewerEqualPriority")).after("grow");
+    assert_eq!(by_age.get("older")["spec"]["priority"], -1);
+    assert_eq!(
+        by_age.admit("older").after("follow_core_priority").get("older")["spec"]["priority"],
+        0
+    );
+}

@@ -189,7 +189,7 @@ async fn topology_places_multi_host_groups_and_the_lone_pods(case: &Case) {
     let mut cluster = merged(&fault_tolerant(), &json!({"workerGroupSpecs": [workers]}));
     cluster["headGroupSpec"]["template"] = merged(&template("2500m"), &in_one_rack);
     case.create(job(cluster, json!({"submitterPodTemplate": merged(&template("100m"), &json!({"spec": {"restartPolicy": "Never"}}))}))).await;
-    case.reaches(6800, 6600).await;
+    case.runs(6600).await;
     let host = |pod: &Value| {
         text(&pod["spec"]["nodeSelector"][HOST]).trim_start_matches(&case.name).to_owned()
     };
@@ -200,7 +200,7 @@ async fn topology_places_multi_host_groups_and_the_lone_pods(case: &Case) {
     case.hold("cleanup").await;
     case.end_jobs("SUCCEEDED").await;
     assert_eq!(host(&case.has_pods(1, "cleanup", is_cleanup).await[0]), "-a");
-    case.runs(200).await;
+    case.reaches(2500, 200).await;
 }
 
 /// Creates an active AdmissionCheck, named as the namespace is.

@@ -20,8 +20,8 @@ use support::stand_in::{has_condition, is_terminating, label, name, text};
 use crate::availability::lease;
 use crate::bursts::is_burst;
 use crate::case::{Case, expect, is_cleanup};
-use crate::excuses::Excuses;
-use crate::history::{State, version};
+use crate::excuses::{Excuses, any_pod};
+use crate::history::{State, uid, version};
 use crate::replicas::Replicas;
 use crate::{Test, alone, tests};
 use faults::{Fault, Faults};
@@ -212,6 +212,22 @@ pub fn excuse_cleanup_of_suspended_clusters(case: &Case) {
         let is_just_deleted = is_terminating(&cluster) && deleted.insert(name(&cluster).to_owned());
         if is_just_deleted && cluster["spec"]["suspend"] == true {
             case.excuses.add(name(&cluster), is_cleanup, version(&cluster)..u64::MAX);
+        }
+    }
+}
+
+/// KubeRay goes on creating a cluster's pods until it sees that the cluster is deleted.
+pub fn excuse_pods_of_deleted_clusters(case: &Case) {
+    let (mut deleted, mut seen) = (BTreeSet::new(), BTreeSet::new());
+    for (object, is_gone) in case.stack.history.so_far(&case.name, &["RayCluster", "Pod"]) {
+        if object["kind"] == "RayCluster" {
+            if is_gone || is_terminating(&object) {
+                deleted.insert(uid(&object).to_owned());
+            }
+        } else if seen.insert(uid(&object).to_owned())
+            && deleted.contains(text(&object["metadata"]["ownerReferences"][0]["uid"]))
+        {
+            case.excuses.add(name(&object), any_pod, version(&object)..u64::MAX);
         }
     }
 }

@@ -75,7 +75,12 @@ impl<'a> Actors<'a> {
             }
             Action::Pause(object) => {
                 let before = case.next_version().await;
-                self.patch(object, json!({"spec": {"suspend": true}})).await?;
+                let mut patch = vec![json!({"op": "add", "path": "/spec/suspend", "value": true})];
+                // A cluster or a job that waits is suspended already, and so cannot be paused.
+                if object.kind != "RayService" {
+                    patch.insert(0, json!({"op": "test", "path": "/spec/suspend", "value": false}));
+                }
+                self.patch(object, patch.into()).await?;
                 self.journal.stops.push((object.name.clone(), before..u64::MAX));
                 self.journal.paused.insert(object.name.clone());
             }

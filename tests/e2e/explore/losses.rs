@@ -185,7 +185,13 @@ impl<'a> Replay<'a> {
         if object_of(preemptor) == object_of(victim) && !is_optional(victim) {
             return Err(format!("{what}, of the same object"));
         }
-        if message.contains("gives way") {
+        let runs_later = |(later, _): &State| uid(later) == uid(preemptor) && holds_quota(later);
+        if !message.contains("gives way") {
+            // Kueue may let others take the quota first, and preempt again.
+            if self.future.iter().any(runs_later) {
+                return Ok(());
+            }
+        } else {
             let given = self.given_way.entry(name(preemptor)).or_default();
             given.push(audit::reserved(victim));
             let (total, largest) = (given.iter().sum::<i64>(), given.iter().max().unwrap_or(&0));

@@ -18,7 +18,7 @@ use super::steps::{Action, Step};
 use super::world::{World, is_in_line, is_stuck, object_of};
 use super::{losses, waiting};
 use crate::bursts::is_burst;
-use crate::chaos::excuse_cleanup_of_suspended_clusters;
+use crate::chaos::{excuse_cleanup_of_suspended_clusters, excuse_pods_of_deleted_clusters};
 use crate::history::{State, version};
 use crate::replay::covered;
 use crate::waiting::View;
@@ -251,6 +251,7 @@ impl<'a> Run<'a> {
         self.note("Harmless", check_others_are_untouched(&states));
 
         excuse_cleanup_of_suspended_clusters(case);
+        excuse_pods_of_deleted_clusters(case);
         let states = case.stack.history.so_far(&case.name, &["Pod", "Workload"]);
         self.note("Covered", covered(&states, &case.excuses));
         for pool in &self.stage.site.pools {

@@ -16,7 +16,7 @@ use support::stand_in::{is_terminating, items, merged, name, text};
 use super::recording::NAMESPACE;
 use super::released::{self, Released};
 use super::v0_1::states::{Dashboard, begin_drain, prepare_queue, waiting_job};
-use crate::case::Case;
+use crate::case::{Case, is_cleanup};
 use crate::drain::waiting_for_jobs;
 use crate::helm::{CHART, helm, output_of};
 use crate::stack::{binary_path, outside_the_checkout};
@@ -111,6 +111,8 @@ async fn set_the_scene(case: &Case) -> Dashboard {
 }
 
 async fn clear_the_scene(case: &Case, dashboard: &Dashboard) {
+    // rayquota gives up on a deleted cluster after a second here, and real KubeRay can be slower.
+    case.excuse("deferred", is_cleanup).await;
     case.hold("").await;
     dashboard.end_job();
     case.delete("RayJob", "waiting", "Background").await;

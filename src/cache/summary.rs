@@ -8,6 +8,8 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::links::Link;
 use super::{Cache, Claim, ClaimId};
 use crate::api::{ConditionType, Kind, Object, Pod, Resources, StringMap, Target, Workload, keys};
@@ -17,8 +19,15 @@ use crate::api::{ConditionType, Kind, Object, Pod, Resources, StringMap, Target,
 pub struct Summary {
     /// Bursts and their pods, sorted by UID as the cache's index is.
     left_out: Vec<Arc<Object>>,
-    /// How many bursts of each kind are among them.
-    counts: Vec<(Likeness, u32)>,
+    kinds: Vec<LeftOut>,
+}
+
+/// The bursts of one kind that are left out.
+struct LeftOut {
+    likeness: Likeness,
+    count: u32,
+    last_created: Option<Timestamp>,
+    last_reserved: Option<Timestamp>,
 }
 
 /// All that the rules and the meter can tell two bursts apart by, once both are at rest.
@@ -60,7 +69,7 @@ impl Summary {
     /// `None` if something that was left out must be looked at again.
     fn shorten<'a>(&mut self, cache: &'a Cache, id: &ClaimId) -> Option<Claim<'a>> {
         let mut claim = cache.claim_from(id, self.other_members(cache, id)?.into_iter());
-        if claim.pods.iter().any(|pod| self.has_burst_of(pod, cache)) {
+        if has_stray_pod(&claim) || claim.pods.iter().any(|pod| self.is_named_by(pod, cache)) {
             return None;
         }
 
@@ -83,7 +92,7 @@ impl Summary {
 
         let mut hidden_uids = HashSet::new();
         for AtRest { burst, pods, likeness } in hidden {
-            self.count(likeness);
+            self.count(burst, likeness);
             for meta in pods.iter().map(|pod| &pod.meta).chain([&burst.meta]) {
                 self.leave_out(&cache.objects.get(&meta.uid)?.object);
                 hidden_uids.insert(&meta.uid);
@@ -91,9 +100,11 @@ impl Summary {
         }
         claim.workloads.retain(|workload| !hidden_uids.contains(&workload.meta.uid));
         claim.pods.retain(|pod| !hidden_uids.contains(&pod.meta.uid));
-        for (likeness, count) in &self.counts {
-            let example = shown.iter().find(|found| found.likeness == *likeness)?;
-            claim.left_out.push((example.burst, *count));
+        for kind in &self.kinds {
+            let alike = || shown.iter().filter(|found| found.likeness == kind.likeness);
+            let example = alike().find(|found| found.burst.reserved_at() >= kind.last_reserved)?;
+            alike().find(|found| found.burst.meta.creation_timestamp >= kind.last_created)?;
+            claim.left_out.push((example.burst, kind.count));
         }
         Some(claim)
     }
@@ -111,16 +122,13 @@ impl Summary {
         if left_out.peek().is_none() { Some(others) } else { None }
     }
 
-    fn has_burst_of(&self, pod: &Pod, cache: &Cache) -> bool {
+    /// Whether a pod that has lost our label names a burst that is left out.
+    fn is_named_by(&self, pod: &Pod, cache: &Cache) -> bool {
         if self.is_empty() {
             return false;
         }
-        let meta = &pod.meta;
-        let burst = match (meta.label(keys::BURST_UID), meta.annotation(keys::WORKLOAD)) {
-            (Some(uid), _) => cache.get(uid),
-            (None, Some(name)) => cache.named(Target::new(Kind::Workload, &meta.namespace, name)),
-            (None, None) => None,
-        };
+        let Some(name) = pod.meta.annotation(keys::WORKLOAD) else { return false };
+        let burst = cache.named(Target::new(Kind::Workload, &pod.meta.namespace, name));
         burst.is_some_and(|burst| self.position(burst).is_ok())
     }
 
@@ -134,12 +142,28 @@ impl Summary {
         }
     }
 
-    fn count(&mut self, likeness: &Likeness) {
-        match self.counts.iter_mut().find(|(known, _)| known == likeness) {
-            Some((_, count)) => *count = count.saturating_add(1),
-            None => self.counts.push((likeness.clone(), 1)),
+    fn count(&mut self, burst: &Workload, likeness: &Likeness) {
+        let (last_created, last_reserved) = (burst.meta.creation_timestamp, burst.reserved_at());
+        match self.kinds.iter_mut().find(|kind| kind.likeness == *likeness) {
+            Some(kind) => {
+                kind.count = kind.count.saturating_add(1);
+                kind.last_created = kind.last_created.max(last_created);
+                kind.last_reserved = kind.last_reserved.max(last_reserved);
+            }
+            None => {
+                let likeness = likeness.clone();
+                self.kinds.push(LeftOut { likeness, count: 1, last_created, last_reserved });
+            }
         }
     }
+}
+
+/// Whether a pod's burst is not shown, or has no quota. Such a pod is charged to another Workload.
+fn has_stray_pod(claim: &Claim) -> bool {
+    let with_quota = claim.workloads.iter().filter(|workload| workload.has_reservation());
+    let uids: HashSet<&str> = with_quota.map(|workload| workload.meta.uid.as_str()).collect();
+    let unfinished = claim.pods.iter().filter(|pod| !pod.ended);
+    unfinished.filter_map(|pod| pod.meta.label(keys::BURST_UID)).any(|uid| !uids.contains(uid))
 }
 
 fn bursts_at_rest<'a>(claim: &Claim<'a>) -> Vec<AtRest<'a>> {

@@ -137,12 +137,13 @@ impl<'a> Pool<'a> {
         if self.fits(workload, queue, &tree) {
             return Some(Vec::new());
         }
+        // In such a queue a burst may wait with 1 less than its priority, so as not to preempt by age.
+        let may_be_lowered = workload.is_burst() && queue.spec.preemption.goes_by_age();
+        let priority = workload.priority().saturating_add(may_be_lowered.into());
         let mut taken = Vec::new();
         for holder in &self.optional {
             let is_own_queue = holder.queue.meta.name == queue.meta.name;
-            if holder.burst.priority() <= workload.priority()
-                && (is_own_queue || borrows(holder, &tree))
-            {
+            if holder.burst.priority() <= priority && (is_own_queue || borrows(holder, &tree)) {
                 tree.give_back(&holder.queue.meta.name, &holder.charge);
                 taken.push(holder);
             }

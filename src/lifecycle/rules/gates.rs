@@ -8,7 +8,7 @@ use super::starting::{announce, deactivate};
 use crate::api::{Pod, Role, WorkerGroup, Write, keys};
 use crate::claim::placement::{Error, placement};
 use crate::claim::{Share, suspend};
-use crate::lifecycle::Facts;
+use crate::lifecycle::{Facts, Phase};
 use crate::step::{Action, Step};
 
 /// Places as many waiting pods as there is quota for, and lets them run.
@@ -118,7 +118,9 @@ fn admit<'a>(
 
 /// A cleanup pod has a gate if KubeRay may make several, or if the webhook missed its Job and it has
 /// the head's. It waits only for an earlier one to leave, and never for quota.
-pub fn ungate_cleanup_pods(Facts { claim, pods, .. }: &Facts) -> Option<Step> {
+pub fn ungate_cleanup_pods(Facts { claim, pods, phase, .. }: &Facts) -> Option<Step> {
+    // A cluster may have left our care after we gated its pod. Then only that gate is ours to lift.
+    let gates = if *phase == Phase::Unmanaged { &[keys::QUOTA_GATE][..] } else { &keys::ALL_GATES };
     let is_taken = pods.present.iter().any(|pod| pod.role == Role::RedisCleanup && pod.is_live());
     // Without its cluster, the garbage collector is about to delete it.
     if is_taken || claim.clusters.is_empty() {
@@ -127,9 +129,9 @@ pub fn ungate_cleanup_pods(Facts { claim, pods, .. }: &Facts) -> Option<Step> {
     let next = claim.pods.iter().find(|pod| {
         pod.role == Role::RedisCleanup
             && !pod.meta.is_terminating()
-            && keys::ALL_GATES.iter().any(|gate| pod.has_gate(gate))
+            && gates.iter().any(|gate| pod.has_gate(gate))
     })?;
-    let write = Write::edit_pod(next, |pod| pod.spec.remove_gates(&keys::ALL_GATES));
+    let write = Write::edit_pod(next, |pod| pod.spec.remove_gates(gates));
     Some(Step::new(Action::UngateCleanup, write))
 }
 

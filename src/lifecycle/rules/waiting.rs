@@ -50,6 +50,7 @@ pub fn report_waiting_workers(
         let mut waiting = Waiting { pods, reason, message };
         if let Some(old) = before.get(&group.group_name)
             && (old.pods, &old.reason) == (pods, &waiting.reason)
+            && old.reason == "Quota"
             && is_in_strict_fifo_queue(facts)
         {
             waiting.message.clone_from(&old.message);

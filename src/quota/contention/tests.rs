@@ -189,3 +189,15 @@ fn a_new_leader_goes_on_making_room() {
     assert_eq!(verdict.contended, [("team".to_owned(), "/job".to_owned())].into());
     assert_eq!(verdict.evictions, []);
 }
+
+#[test]
+fn optional_workers_give_way_to_a_burst_that_waits_below_its_priority() {
+    let by_age = json!({"preemption": {"withinClusterQueue": "LowerOrNewerEqualPriority"}});
+    let site = Site::default()
+        .queue("team", "1", by_age)
+        .optional("spare", "team", 1)
+        .patched(json!({"spec": {"priority": 0}}));
+    let lowered =
+        json!({"metadata": {"labels": {keys::BURST: "needed"}}, "spec": {"priority": -1}});
+    assert_eq!(site.waiting("needed", "team", 1).patched(lowered).victims(), ["spare"]);
+}

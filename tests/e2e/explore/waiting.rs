@@ -9,7 +9,7 @@ use support::stand_in::{has_condition, is_terminating, items, label, name, text}
 use super::actors::Journal;
 use super::ledger::{Ledger, Pods, surely_has_nodes};
 use super::objects::RayObject;
-use super::site::{Readiness, Sharing};
+use super::site::{Pool, Readiness, Sharing, flavor_name};
 use super::world::*;
 use crate::bursts::is_burst;
 use crate::history::State;
@@ -226,7 +226,9 @@ fn most_ever_held(object: &RayObject, set: &str, history: &[State]) -> i64 {
 
 fn check_one(world: &World, want: &Want) -> Result<(), String> {
     let Want { what, queue, pods, asked } = want;
-    if is_blocked_by_kueues_rules(world, *queue, asked) {
+    if is_blocked_by_kueues_rules(world, *queue, asked)
+        || asked.iter().any(|own| is_out_of_step(world, own))
+    {
         return Ok(());
     }
     let fits = |ledger: Ledger| {
@@ -258,6 +260,15 @@ fn check_one(world: &World, want: &Want) -> Result<(), String> {
         }
         _ => Ok(()),
     }
+}
+
+/// Kueue resumes its search at each PodSet's next flavor, and may never come back to the first for all.
+pub fn is_out_of_step(world: &World, workload: &Value) -> bool {
+    let refusal = text(&condition(workload, "QuotaReserved")["message"]);
+    items(&workload["spec"]["podSets"]).len() > 1
+        && world.site.pools.len() > 1
+        && refusal.starts_with("couldn't assign flavors")
+        && !refusal.contains(&flavor_name(world.prefix, Pool::Standard))
 }
 
 /// Whether Kueue would leave these Workloads waiting even with the quota for them.

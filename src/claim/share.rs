@@ -146,5 +146,12 @@ pub fn share_out(group: &WorkerGroup, shares: &mut [Share], elsewhere: u32) -> u
             }
         }
     }
+    // A group that grew again just as a replica left can hold a part of one, which no pod can use.
+    for share in &mut shares {
+        let whole_replicas = share.held / hosts * hosts;
+        if whole_replicas < share.held {
+            share.needed = share.needed.min(whole_replicas).max(share.present());
+        }
+    }
     left - left % hosts
 }

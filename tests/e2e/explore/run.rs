@@ -200,7 +200,7 @@ impl<'a> Run<'a> {
             site.has_topology || site.has_fair_sharing || site.has_admission_fair_sharing;
         let is_excused = is_beyond_status
             || world.all("Pod").any(is_stuck)
-            || asked.iter().any(|core| waiting::is_out_of_step(&world, core))
+            || waiting::is_out_of_step(&world, object.queue, &self.states(&["Workload"]))
             || waiting::is_blocked_by_kueues_rules(&world, object.queue, &asked);
         if !asked.is_empty() && !has_had_quota && !is_excused {
             self.note(

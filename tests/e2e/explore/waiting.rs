@@ -9,10 +9,13 @@ use support::stand_in::{has_condition, is_terminating, items, label, name, text}
 use super::actors::Journal;
 use super::ledger::{Ledger, Pods, surely_has_nodes};
 use super::objects::RayObject;
-use super::site::{Pool, Readiness, Sharing, flavor_name};
+use super::site::{Readiness, Sharing};
 use super::world::*;
 use crate::bursts::is_burst;
-use crate::history::State;
+use crate::history::{State, uid};
+
+/// Far more than the changes of one history can cause.
+const ENDLESS_REFUSALS: usize = 100;
 
 /// Something that a user wants to run, and that has no quota.
 struct Want<'a> {
@@ -44,6 +47,7 @@ pub fn check<'a>(
             wants.push(Want { what, queue: index, pods: Pods::of_workload(job), asked: vec![job] });
         }
     }
+    wants.retain(|want| !is_out_of_step(world, want.queue, history));
     wants.iter().try_for_each(|want| check_one(world, want))
 }
 
@@ -217,7 +221,12 @@ fn most_ever_held(object: &RayObject, set: &str, history: &[State]) -> i64 {
     for (workload, is_deleted) in
         history.iter().filter(|(workload, _)| object_of(workload) == object.name)
     {
-        let pods = audit::held([workload]).get(set).map_or(0, |share| share.pods);
+        let mut pods = audit::held([workload]).get(set).map_or(0, |share| share.pods);
+        // Kueue may admit a core at the size that it had before an edit. Then it does not start.
+        if holds_quota(workload) && !is_burst(workload) {
+            let asked = items(&workload["spec"]["podSets"]).iter().find(|each| each["name"] == set);
+            pods = asked.and_then(|each| each["count"].as_i64()).unwrap_or(0);
+        }
         held.insert(name(workload), if *is_deleted { 0 } else { pods });
         most = most.max(held.values().sum());
     }
@@ -226,9 +235,7 @@ fn most_ever_held(object: &RayObject, set: &str, history: &[State]) -> i64 {
 
 fn check_one(world: &World, want: &Want) -> Result<(), String> {
     let Want { what, queue, pods, asked } = want;
-    if is_blocked_by_kueues_rules(world, *queue, asked)
-        || asked.iter().any(|own| is_out_of_step(world, own))
-    {
+    if is_blocked_by_kueues_rules(world, *queue, asked) {
         return Ok(());
     }
     let fits = |ledger: Ledger| {
@@ -262,13 +269,17 @@ fn check_one(world: &World, want: &Want) -> Result<(), String> {
     }
 }
 
-/// Kueue resumes its search at each PodSet's next flavor, and may never come back to the first for all.
-pub fn is_out_of_step(world: &World, workload: &Value) -> bool {
-    let refusal = text(&condition(workload, "QuotaReserved")["message"]);
-    items(&workload["spec"]["podSets"]).len() > 1
-        && world.site.pools.len() > 1
-        && refusal.starts_with("couldn't assign flavors")
-        && !refusal.contains(&flavor_name(world.prefix, Pool::Standard))
+/// Kueue resumes its search at each PodSet's next flavor. If they get out of step, it refuses one
+/// Workload again and again, and never comes to those behind it.
+pub fn is_out_of_step(world: &World, queue: usize, history: &[State]) -> bool {
+    let is_refused_without_end = |waiting: &&Value| {
+        let states =
+            history.iter().rev().map(|(state, _)| state).filter(|state| uid(state) == uid(waiting));
+        let refusals =
+            states.take_while(|state| !holds_quota(state) && state["spec"] == waiting["spec"]);
+        items(&waiting["spec"]["podSets"]).len() > 1 && refusals.count() > ENDLESS_REFUSALS
+    };
+    world.site.pools.len() > 1 && world.line(queue).iter().any(is_refused_without_end)
 }
 
 /// Whether Kueue would leave these Workloads waiting even with the quota for them.

@@ -196,3 +196,13 @@ fn kueue_is_given_the_reason_for_which_it_requeues_a_workload_that_is_activated_
     let requeued = conditions.iter().find(|condition| condition["type"] == "Requeued").unwrap();
     assert_eq!(requeued["reason"], "Deactivated");
 }
+
+#[test]
+fn the_quota_for_a_part_of_a_replica_goes_back_though_the_group_wants_more() {
+    let pairs = support::stand_in::merged(&group("workers", 2), &json!({"numOfHosts": 2}));
+    let running = Scene::cluster(spec(json!({"workerGroupSpecs": [pairs]}))).running();
+    let half_gone = json!({"status": {"reclaimablePods": [{"name": "workers", "count": 1}]}});
+    let regrown = running.edit("main", half_gone).gate_group("workers", keys::QUOTA_GATE);
+    let returned = regrown.after("reclaim");
+    assert_eq!(returned.get("main")["status"]["reclaimablePods"][0]["count"], 2);
+}

@@ -84,6 +84,7 @@ impl Stage {
             Some(upstream) => upstream.start(&plane).await,
             None => plane.install_crds().await,
         }
+        plane.await_crds().await;
         if let Some(upstream) = upstream.as_ref().filter(|_| subject == Subject::BuiltIn) {
             upstream.restart_kueue(&plane, support::upstream::built_in()).await;
         }

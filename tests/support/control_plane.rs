@@ -159,11 +159,15 @@ impl ControlPlane {
         until("the API server ready", async || self.api.get("/readyz").await).await;
     }
 
-    /// Waits for the CRDs first: the garbage collector learns of later ones only slowly.
-    pub async fn start_controller_manager(&self) {
+    pub async fn await_crds(&self) {
         for kind in NAMESPACED_KINDS.iter().chain(&GLOBAL_KINDS) {
             until(kind, async || self.api.kubectl(&["get", &plural(kind)], "").await).await;
         }
+    }
+
+    /// Waits for the CRDs first: the garbage collector learns of later ones only slowly.
+    pub async fn start_controller_manager(&self) {
+        self.await_crds().await;
         self.processes.spawn(
             "controller-manager",
             Command::new("kube-controller-manager")

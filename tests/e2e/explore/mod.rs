@@ -65,7 +65,7 @@ async fn generated_sites_pass_every_check(case: &Case) {
         let site = Site::draw(&mut random);
         let mut steps = steps::draw(&mut random, &site);
         if let Some(chosen) = numbers("EXPLORE_STEPS") {
-            steps.retain(|step| chosen.contains(&(step.number as u64)));
+            steps = steps::only(&steps, |number| chosen.contains(&(number as u64)));
         }
         let outcome = explorer.run(seed, &site, steps).await;
         if outcome.faults.is_empty() {
@@ -121,8 +121,7 @@ impl Explorer<'_> {
 
         let mut replays_left = replays;
         for cut in cuts {
-            let mut steps = best.steps.clone();
-            steps.retain(|step| !cut.contains(&step.number));
+            let steps = steps::only(&best.steps, |number| !cut.contains(&number));
             if replays_left == 0 || steps.len() == best.steps.len() {
                 continue;
             }

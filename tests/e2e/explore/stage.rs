@@ -48,7 +48,7 @@ impl<'a> Stage<'a> {
         let mut config = site.kueue_configuration();
         stack.kill_rayquota();
         if integration == Integration::BuiltIn {
-            config = merged(&config, &support::upstream::built_in());
+            config = merged(&support::upstream::built_in(), &config);
         }
         stack.restart_kueue(config).await;
         let case = Case::without_queue(Arc::clone(stack), name.to_owned()).await;

@@ -97,6 +97,22 @@ pub fn draw(random: &mut Rng, site: &Site) -> Vec<Step> {
     steps
 }
 
+/// The steps with the numbers that `keep` picks. They keep their times, since a fault may need that.
+pub fn only(steps: &[Step], keep: impl Fn(usize) -> bool) -> Vec<Step> {
+    let mut kept: Vec<Step> = Vec::new();
+    for step in steps {
+        if keep(step.number) {
+            kept.push(step.clone());
+        } else if let Some(last) = kept.last_mut() {
+            last.pause += step.pause;
+        }
+    }
+    if let Some(last) = kept.last_mut() {
+        last.pause = Duration::ZERO;
+    }
+    kept
+}
+
 impl Author<'_> {
     fn next(&mut self, random: &mut Rng) -> Action {
         if self.objects.len() < FIRST_OBJECTS {

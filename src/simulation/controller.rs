@@ -1,6 +1,7 @@
 //! The controller's loop, with its I/O replaced by turns. All that it knows dies with it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::Hash;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use fastrand::Rng;
@@ -112,7 +113,7 @@ impl Controller {
         }
     }
 
-    fn reconcile(&mut self, server: &Server, id: ClaimId) {
+    fn reconcile(&mut self, server: &mut Server, id: ClaimId) {
         let context =
             Context { config: &server.config, catalog: &self.cache.catalog, now: server.now };
         let expectations = self.expectations.entry(id.clone()).or_default();
@@ -132,6 +133,12 @@ impl Controller {
                 Some(decide_on_fresh_view(&fresh, &id, expectations, backoff, &context))
             }
         };
+        if let Some(decision) = &decision {
+            let announced = decision.steps.iter().filter_map(|step| step.event.as_ref());
+            for event in announced.chain(&decision.notices) {
+                (<&str>::from(event.reason), &event.message).hash(&mut server.history);
+            }
+        }
         let (next_reconcile, step) = match decision {
             Some(decision) => (
                 decision.next_reconcile(expectations, server.now),

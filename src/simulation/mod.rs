@@ -15,7 +15,8 @@ mod promises;
 mod server;
 mod users;
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::hash::Hasher;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use fastrand::Rng;
 use jiff::SignedDuration;
@@ -184,6 +185,7 @@ fn every_history_keeps_the_five_promises() {
         None => (0..number("HISTORIES").unwrap_or(HISTORIES)).chain(RARE_SEEDS).collect(),
     };
     let [refusals, partial_grants, evicted_bursts] = [0; 3].map(AtomicUsize::new);
+    let hash = AtomicU64::new(0);
     let run = |seed: &u64| {
         let mut simulation = Simulation::new(*seed);
         simulation.server.is_verbose = seeds.len() == 1;
@@ -191,6 +193,7 @@ fn every_history_keeps_the_five_promises() {
         refusals.fetch_add(simulation.server.refusals, Ordering::Relaxed);
         partial_grants.fetch_add(simulation.server.auditor.partial_grants, Ordering::Relaxed);
         evicted_bursts.fetch_add(simulation.server.auditor.evicted_bursts, Ordering::Relaxed);
+        hash.fetch_add(simulation.server.history.finish(), Ordering::Relaxed);
         outcome.is_err().then_some(*seed)
     };
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
@@ -201,6 +204,7 @@ fn every_history_keeps_the_five_promises() {
             .collect();
         workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
     });
+    println!("The hash of all writes and events is {:016x}.", hash.into_inner());
     assert!(failed.is_empty(), "replay with SEED set to one of {failed:?}");
     let summarized = controller::SUMMARIZED.load(Ordering::Relaxed);
     assert!(seeds.len() < HISTORIES as usize || summarized > 0, "no summary left a burst out");

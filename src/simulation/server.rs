@@ -1,6 +1,7 @@
 //! An API server in memory, with versions, finalizers, watches and our webhook.
 
 use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash};
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
@@ -38,6 +39,8 @@ pub struct Server {
     pub refusals: usize,
     pub is_verbose: bool,
     pub auditor: Auditor,
+    /// Takes in every stored state and every event, so that two builds can be compared.
+    pub history: DefaultHasher,
 }
 
 pub fn key_of(object: &Value) -> Key {
@@ -61,6 +64,7 @@ impl Server {
             refusals: 0,
             is_verbose: false,
             auditor,
+            history: DefaultHasher::new(),
         }
     }
 
@@ -161,7 +165,9 @@ impl Server {
                 if is_gone { " gone" } else { "" }
             );
         }
-        let decoded = Object::decode(key.0, &object.to_string()).unwrap();
+        let stored = object.to_string();
+        stored.hash(&mut self.history);
+        let decoded = Object::decode(key.0, &stored).unwrap();
         if is_gone {
             self.truth.remove(&decoded);
         } else {

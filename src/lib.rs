@@ -1,47 +1,25 @@
 //! Exact Kueue quota accounting for KubeRay.
 //!
-//! A module uses only those listed after it. Below the line there is no I/O and no clock.
+//! A layer uses only the layers below it. Below the line there is no I/O and no clock.
+//! `tests/layers.rs` checks both, and that no files import each other in a circle.
 //!
 //! ```text
-//! cli                        each command, and how it prints
-//! server                     the controller's loop, the webhook, the Lease, metrics and probes
-//! client                     API calls and watches; Ray's dashboard; Prometheus
-//! ----------------------------------------------------------------
-//! report                     what status and plan say
-//! admission, handback        what the webhook makes of a write; what detach undoes
-//! embedded, quota            the stand-in for Kueue; what fits a queue, and what is short
-//! lifecycle                  the phases, and the table of rules
-//! drain, idle, rejected      clusters that wait for their jobs, that nobody uses, that KubeRay rejects
-//! claim                      what a claim asks for, has reserved and needs
-//! podsets, cache             Ray spec -> PodSets; observed objects -> claims
-//! validation                 what KubeRay is sure to reject
-//! step, config, input, duration, api
+//! cli          each command, and how it prints
+//! controller   what `rayquota run` does: start-up, the leader's loops, the webhook, metrics
+//! client       the API server, Ray's dashboard and Prometheus
+//! ------------------------------------------------------------------------------------------
+//! report       what status, plan and doctor say
+//! decide       what to write, and what the webhook makes of a user's write
+//! model        the objects, and what they mean
 //! ```
 
-mod admission;
-mod api;
-mod cache;
-mod claim;
 mod cli;
 mod client;
-mod config;
-mod drain;
-mod duration;
-mod embedded;
-#[cfg(test)]
-mod fuzz;
-mod handback;
-mod idle;
-mod input;
-mod lifecycle;
-mod podsets;
-mod quota;
-mod rejected;
+mod controller;
+mod decide;
+mod model;
 mod report;
-mod server;
 #[cfg(test)]
-mod simulation;
-mod step;
-mod validation;
+mod testing;
 
 pub use cli::main;

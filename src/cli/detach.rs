@@ -12,12 +12,14 @@ use k8s_openapi::api::coordination::v1::Lease;
 use super::output::{self, say};
 use super::snapshot::installed_config;
 use super::{Installation, layout};
-use crate::api::{Kind, Object, Reply, decode};
 use crate::client::watch::{CLUSTER_PODS, SUBMITTER_PODS, Source};
 use crate::client::{ApiClient, Error};
-use crate::handback::{Forecast, Handback, Inventory, check_uninstall, hand_back, uninstall};
-use crate::server::lease::LEASE;
-use crate::server::webhook::certificates::WEBHOOK_CONFIGURATION;
+use crate::controller::lease::LEASE;
+use crate::controller::webhook::certificates::WEBHOOK_CONFIGURATION;
+use crate::decide::migration::handback::{
+    Forecast, Handback, Inventory, check_uninstall, hand_back, uninstall,
+};
+use crate::model::api::{Kind, Object, Reply, decode};
 
 /// KubeRay keeps writing meanwhile, so some writes meet a newer version and are made again.
 const ROUNDS: usize = 10;

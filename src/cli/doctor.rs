@@ -11,15 +11,16 @@ use kube::ResourceExt;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::neighbours::{self, KUEUE_CONFIG_FILE};
+use super::Installation;
 use super::output::{self, Format};
-use super::preflight::{self, Subject};
 use super::snapshot::installed_config;
-use super::{Installation, deployed};
-use crate::api::{Kind, Object, Setting, keys};
 use crate::client::{ApiClient, Error};
-use crate::config::{Config, KueueSettings, Versions};
-use crate::input;
+use crate::controller::startup::deployed;
+use crate::controller::startup::neighbours::{self, KUEUE_CONFIG_FILE};
+use crate::controller::startup::preflight::{self, Subject};
+use crate::model::api::{Kind, Object, Setting, keys};
+use crate::model::config::{Config, KueueSettings, Versions};
+use crate::model::input;
 use crate::report::compatibility;
 
 #[derive(Args)]

@@ -10,10 +10,10 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::neighbours::KUEUE_CONFIG_FILE;
-use crate::api::{Kind, Object, Ray};
-use crate::config::QuotaRules;
-use crate::{input, validation};
+use crate::controller::startup::neighbours::KUEUE_CONFIG_FILE;
+use crate::model::api::{Kind, Object, Ray};
+use crate::model::config::QuotaRules;
+use crate::model::{input, validation};
 
 /// Reads one byte past the limit at most, so that an endless stream is refused too.
 fn read(path: &Path) -> io::Result<Vec<u8>> {

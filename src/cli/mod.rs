@@ -1,14 +1,11 @@
 //! The command line.
 
-mod deployed;
 mod detach;
 mod doctor;
 mod files;
 mod layout;
-mod neighbours;
 mod output;
 mod plan;
-mod preflight;
 mod run;
 mod snapshot;
 mod status;
@@ -20,9 +17,9 @@ use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
-use crate::api::names::is_dns_label;
 use crate::client::ApiClient;
-use crate::config::{Config, Gates};
+use crate::model::api::names::is_dns_label;
+use crate::model::config::{Config, Gates};
 
 /// Exact Kueue quota accounting for KubeRay
 #[derive(Parser)]

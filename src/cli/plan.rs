@@ -10,17 +10,17 @@ use itertools::{Itertools, chain};
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::files::Found;
+use super::files::{self, Found};
 use super::output::{self, Format};
 use super::snapshot::Snapshot;
-use super::{ConfigOptions, Installation, files, layout};
-use crate::admission::check_waiting_pods;
-use crate::admission::slips::{refused_cleanup_pod, unknown_keys};
-use crate::api::{Object, PodSet, PodSpec, Ray, Resources, Workload, Write, keys};
-use crate::cache::Cache;
-use crate::claim::desired_workload::WorkloadBuilder;
-use crate::claim::{Context, suspend};
-use crate::podsets::{at_minimum, faults, pod_sets};
+use super::{ConfigOptions, Installation, layout};
+use crate::decide::bursts::replicas::check_waiting_pods;
+use crate::decide::edits::slips::{refused_cleanup_pod, unknown_keys};
+use crate::model::api::{Object, PodSet, PodSpec, Ray, Resources, Workload, Write, keys};
+use crate::model::cache::Cache;
+use crate::model::claim::desired_workload::WorkloadBuilder;
+use crate::model::claim::{Context, suspend};
+use crate::model::podsets::{at_minimum, faults, pod_sets};
 use crate::report::change::{self, Effect};
 use crate::report::fit::verdicts;
 

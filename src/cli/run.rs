@@ -17,19 +17,19 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use super::neighbours;
-use super::preflight::{self, Subject};
 use super::{ConfigOptions, Connection};
 use crate::client::ApiClient;
 use crate::client::watch::{self, Source};
-use crate::server::controller::{self, Inbox};
-use crate::server::endpoints;
-use crate::server::http::serve;
-use crate::server::lease::{self, Election};
-use crate::server::listen::BindAddress;
-use crate::server::state::State;
-use crate::server::webhook::Webhook;
-use crate::server::webhook::certificates::Certificates;
+use crate::controller::endpoints;
+use crate::controller::http::serve;
+use crate::controller::leader::{self, Inbox};
+use crate::controller::lease::{self, Election};
+use crate::controller::listen::BindAddress;
+use crate::controller::startup::neighbours;
+use crate::controller::startup::preflight::{self, Subject};
+use crate::controller::state::State;
+use crate::controller::webhook::Webhook;
+use crate::controller::webhook::certificates::Certificates;
 
 #[derive(Args)]
 pub struct Options {
@@ -105,7 +105,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let until_stopped = async {
         let admits = options.admission == Admission::Embedded;
         tokio::select! {
-            () = election.lead(async || controller::run(&state, &inbox, admits).await) => {}
+            () = election.lead(async || leader::run(&state, &inbox, admits).await) => {}
             () = stop => {}
         }
         state.set_ready(false);

@@ -18,8 +18,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::api::names::is_label_value;
-use crate::api::{DecodeError, Kind, Meta, Object, Read, Reply, Verb, Write};
+use crate::model::api::names::is_label_value;
+use crate::model::api::{DecodeError, Kind, Meta, Object, Read, Reply, Verb, Write};
 pub use typed::Objects;
 use watch::Undecoded;
 

@@ -114,8 +114,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::api::Kind;
     use crate::client::tests::{failure, scripted};
+    use crate::model::api::Kind;
 
     #[tokio::test]
     async fn a_list_is_read_in_pages_and_starts_again_after_a_fault() {

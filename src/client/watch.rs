@@ -16,9 +16,10 @@ use serde::{Deserialize, Deserializer, de};
 use serde_json::value::RawValue;
 use tokio::sync::oneshot;
 
-use crate::api::{Kind, Object, Target, keys};
-use crate::cache::{Cache, ClaimId};
-use crate::client::{ApiClient, PAGE, WATCH_SECONDS};
+use super::{ApiClient, PAGE, WATCH_SECONDS};
+use crate::model::api::{Kind, Object, Target, keys};
+use crate::model::cache::Cache;
+use crate::model::claim::ClaimId;
 
 /// One watch. Pods take two, because no label is common to cluster and submitter pods.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use crate::api::{ByFlavor, Kind, Target, Workload};
-use crate::cache::Cache;
-use crate::quota::Forest;
+use crate::decide::quota::Forest;
+use crate::model::api::{ByFlavor, Kind, Target, Workload};
+use crate::model::cache::Cache;
 
 pub struct Board<'a> {
     pub cache: &'a Cache,

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{Event, Pod};
 
 use super::entry::Entry;
 use super::preemption::Preemption;
-use crate::cache::Cache;
+use crate::model::cache::Cache;
 
 /// What an entry still has to learn.
 #[derive(Default)]

@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::api::{PodSet, Resources};
-use crate::cache::{Cache, Claim};
-use crate::claim::usage::usage;
-use crate::claim::{Context, Share};
-use crate::lifecycle::{Facts, Phase, decide};
-use crate::podsets::{Fault, faults};
-use crate::step::Action;
+use crate::decide::lifecycle::decide;
+use crate::model::api::{PodSet, Resources};
+use crate::model::cache::Cache;
+use crate::model::claim::usage::usage;
+use crate::model::claim::{Claim, Context, Facts, Phase, Share};
+use crate::model::podsets::{Fault, faults};
 
 #[derive(Default, Serialize)]
 pub struct Effect {
@@ -42,9 +41,7 @@ pub fn effect(cache: &Cache, namespace: Option<&str>, now: &Context, then: &Cont
 }
 
 fn interrupts(claim: &Claim, context: &Context) -> bool {
-    use Action::{DeleteCluster, DeletePods, ScaleDown, Stop};
-    let steps = decide(claim, context).steps;
-    steps.iter().any(|step| matches!(step.action, Stop | DeleteCluster | DeletePods | ScaleDown))
+    decide(claim, context).steps.iter().any(|step| step.effect.interrupts())
 }
 
 impl Effect {
@@ -56,7 +53,7 @@ impl Effect {
         }
         let lines = usage(claim, now);
         let Some(first) = lines.first() else { return };
-        let (before, after) = (Facts::of(claim, now), Facts::of(claim, then));
+        let (before, after) = (Facts::read(claim, now), Facts::read(claim, then));
         let still_needed = |Share { workload, set, held, needed, .. }: &Share| {
             workload.charge(set).map(|all| all.share(*held) * *needed.min(held))
         };

@@ -4,8 +4,8 @@ use k8s_openapi::api::core::v1 as core;
 use kube::core::Expression;
 use serde_json::{Value, json};
 
-use crate::api::{Container, Kind, Resources, decode, items};
-use crate::config::Config;
+use crate::model::api::{Container, Kind, Resources, decode, items};
+use crate::model::config::Config;
 
 /// `home` is rayquota's own namespace.
 pub fn against_kueue(ours: &Config, home: &str, kueue: &Value) -> Vec<String> {

@@ -9,12 +9,12 @@ use super::job_result::JobResult;
 use super::preemption::Preemption;
 use super::row::Row;
 use super::wait::Wait;
-use crate::api::{ByFlavor, Resources, Workload};
-use crate::claim::Context;
-use crate::claim::usage::{self, Gap, Line};
-use crate::idle::idleness;
-use crate::lifecycle::decide;
-use crate::step::Reason;
+use crate::decide::activity::idle::idleness;
+use crate::decide::event::Reason;
+use crate::decide::lifecycle::decide;
+use crate::model::api::{ByFlavor, Resources, Workload};
+use crate::model::claim::Context;
+use crate::model::claim::usage::{self, Gap, Line};
 
 /// One claim, or one Workload that is not Ray's. A RayService has one for each of its clusters.
 #[derive(Default, Serialize)]

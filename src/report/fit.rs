@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use crate::api::{ByFlavor, ClusterQueue, StopPolicy, Workload};
-use crate::cache::{Cache, Catalog};
-use crate::quota::{Fit, Forest, Misfit, Tree, has_topology};
+use crate::decide::quota::{Fit, Forest, Misfit, Tree, has_topology};
+use crate::model::api::{ByFlavor, ClusterQueue, StopPolicy, Workload};
+use crate::model::cache::Cache;
+use crate::model::catalog::Catalog;
 
 pub const COHORT_CYCLE: &str = "the parents of its cohort form a cycle";
 

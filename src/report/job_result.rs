@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::api::{JobState, Ray};
+use crate::model::api::{JobState, Ray};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct JobResult {

@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::api::{Condition, ConditionType, Kind, Object, Target, Workload};
-use crate::cache::Cache;
+use crate::model::api::{Condition, ConditionType, Kind, Object, Target, Workload};
+use crate::model::cache::Cache;
 
 /// A part of Kueue's message, and the rest of our sentence about the preemptor.
 const CAUSES: [(&str, &str); 4] = [

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::board::Board;
-use crate::api::{ByFlavor, Quantity, Resources};
+use crate::model::api::{ByFlavor, Quantity, Resources};
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -5,11 +5,12 @@ use itertools::Itertools;
 use super::causes::Questions;
 use super::entry::State;
 use super::job_result::JobResult;
-use crate::api::{ConditionType, Kind, Ray, Resources, Role, Target, Workload, keys};
-use crate::cache::{Cache, Claim};
-use crate::claim::Context;
-use crate::claim::usage::{self, Line};
-use crate::lifecycle::{Decision, Phase};
+use crate::decide::lifecycle::Decision;
+use crate::decide::step::Effect;
+use crate::model::api::{ConditionType, Kind, Ray, Resources, Role, Target, Workload, keys};
+use crate::model::cache::Cache;
+use crate::model::claim::usage::{self, Line};
+use crate::model::claim::{Claim, Context, Phase};
 
 /// A claim with its figures, and the object that it is shown as.
 pub struct Row<'a> {
@@ -31,7 +32,7 @@ impl<'a> Row<'a> {
             let cluster = live.find_map(|pod| pod.meta.label(keys::RAY_CLUSTER))?;
             Some(Target::new(Kind::RayCluster, "", cluster)).filter(|_| !lines.is_empty())
         };
-        let recorded = claim.workloads.iter().find_map(|w| Target::of_ray("", &w.owner_name()?));
+        let recorded = claim.workloads.iter().find_map(|w| Target::parse_ray("", &w.owner_name()?));
         let target = owner
             .map(Ray::target)
             .or(recorded)
@@ -42,7 +43,7 @@ impl<'a> Row<'a> {
 
     /// Whether it holds quota that should have gone back.
     pub(super) fn leaks(&self, decision: &Decision) -> bool {
-        decision.steps.iter().any(|step| step.gives_quota_back)
+        decision.steps.iter().any(|step| step.effect == Effect::ReturnsQuota)
             && self.claim.workloads.iter().any(|workload| workload.uses_quota())
     }
 
@@ -74,7 +75,7 @@ impl<'a> Row<'a> {
             _ if claim.subject.is_some_and(Ray::is_draining) => {
                 (State::Draining, "It will be deleted when its Ray jobs end")
             }
-            Phase::Idle | Phase::Unmanaged => match (owner, &ending) {
+            Phase::Resting | Phase::Unmanaged => match (owner, &ending) {
                 _ if is_deleted => (State::Deleted, "It holds no quota"),
                 (Some(owner), _) if context.is_wrapped(owner, None) => {
                     (State::Unmanaged, "It is left to the Workload of the wrapper that owns it")

@@ -8,9 +8,9 @@ use super::board::Board;
 use super::entry::{Entry, State};
 use super::queues::{self, Cohort, Queue};
 use super::row::Row;
-use crate::api::{Kind, Target, Workload, keys};
-use crate::cache::Cache;
-use crate::claim::Context;
+use crate::model::api::{Kind, Target, Workload, keys};
+use crate::model::cache::Cache;
+use crate::model::claim::Context;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

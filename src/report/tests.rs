@@ -8,11 +8,11 @@ use support::stand_in::merged;
 
 use super::change::effect;
 use super::status::{Query, status};
-use crate::api::{Kind, Target};
-use crate::cache::Cache;
-use crate::claim::Context;
-use crate::config::Config;
-use crate::quota::tests::{GPU, cache_of, holding, queue, waiting};
+use crate::decide::quota::tests::{GPU, cache_of, holding, queue, waiting};
+use crate::model::api::{Kind, Target};
+use crate::model::cache::Cache;
+use crate::model::claim::Context;
+use crate::model::config::Config;
 
 fn report(cache: &Cache, positions: &BTreeMap<Target, u32>) -> Value {
     let context =

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::board::{Board, Holding};
 use super::fit::{COHORT_CYCLE, is_within_own_quota};
-use crate::api::{ByFlavor, ClusterQueue, Kind, Quantity, Resources, Workload, keys};
-use crate::quota::{Fit, Misfit, Tree, has_topology};
+use crate::decide::quota::{Fit, Misfit, Tree, has_topology};
+use crate::model::api::{ByFlavor, ClusterQueue, Kind, Quantity, Resources, Workload, keys};
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]

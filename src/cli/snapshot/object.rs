@@ -6,14 +6,13 @@ use futures::future::join_all;
 use itertools::Itertools;
 
 use super::Reader;
-use crate::api::names::is_label_value;
-use crate::api::{ClusterQueue, Kind, Object, Read, Target, keys};
-use crate::cache::{Cache, Claim};
-use crate::claim::Context;
-use crate::claim::usage::cluster_queue;
-use crate::client::watch::SUBMITTER_PODS;
-use crate::client::watch::Source;
-use crate::quota::{Forest, Tree};
+use crate::client::watch::{SUBMITTER_PODS, Source};
+use crate::decide::quota::{Forest, Tree};
+use crate::model::api::names::is_label_value;
+use crate::model::api::{ClusterQueue, Kind, Object, Read, Target, keys};
+use crate::model::cache::Cache;
+use crate::model::claim::usage::cluster_queue;
+use crate::model::claim::{Claim, Context};
 
 /// For more namespaces than this, one list of all is cheaper than a list of each.
 const MOST_NAMESPACES: usize = 20;

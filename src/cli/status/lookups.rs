@@ -11,11 +11,11 @@ use kube::api::ListParams;
 use serde::Deserialize;
 use tokio::time::timeout;
 
-use crate::api::names::is_dns_subdomain;
-use crate::api::{Kind, Meta, Target, keys};
-use crate::cache::Cache;
 use crate::cli::snapshot::Snapshot;
 use crate::client::ApiClient;
+use crate::model::api::names::is_dns_subdomain;
+use crate::model::api::{Kind, Meta, Target, keys};
+use crate::model::cache::Cache;
 use crate::report::entry::Entry;
 use crate::report::status::Query;
 
@@ -56,7 +56,10 @@ pub async fn positions(api: &ApiClient, local_queues: BTreeSet<Target>) -> BTree
     let lines = stream::iter(local_queues).map(ask).buffered(AT_ONCE);
     let lines: Vec<_> = lines.take_while(|line| std::future::ready(line.is_some())).collect().await;
     let place = |one: Pending| {
-        (Target::of(Kind::Workload, &one.metadata), one.position_in_cluster_queue.saturating_add(1))
+        (
+            Target::for_object(Kind::Workload, &one.metadata),
+            one.position_in_cluster_queue.saturating_add(1),
+        )
     };
     lines.into_iter().flatten().flat_map(|line| line.items).map(place).collect()
 }

@@ -4,9 +4,9 @@ use itertools::{Itertools, chain};
 use jiff::Timestamp;
 
 use super::MOST_HOLDERS;
-use crate::api::{ByFlavor, Kind, Quantity, Resources};
 use crate::cli::layout::{annotated_table, paragraph, table};
 use crate::cli::output::{coloured, header, printable, row};
+use crate::model::api::{ByFlavor, Kind, Quantity, Resources};
 use crate::report::duration;
 use crate::report::entry::{Entry, State};
 use crate::report::job_result::Outcome;

@@ -7,9 +7,9 @@ use clap::Args;
 
 use super::follow::{self, Ending};
 use super::{logs, see_through};
-use crate::api::{Kind, Object, Read, SubmissionMode, Target};
 use crate::cli::status::kind_and_name;
 use crate::cli::{Connection, output};
+use crate::model::api::{Kind, Object, Read, SubmissionMode, Target};
 
 #[derive(Args)]
 pub struct Options {

@@ -10,10 +10,10 @@ use kube::runtime::watcher::{Config, Event, watcher};
 use tokio::sync::watch;
 
 use super::logs;
-use crate::api::{JobState, Kind, Object, Ray, keys};
 use crate::cli::output;
 use crate::client::ApiClient;
 use crate::client::watch::changes;
+use crate::model::api::{JobState, Kind, Object, Ray, keys};
 use crate::report::job_result::{JobResult, Outcome};
 
 #[derive(Debug)]

@@ -8,9 +8,9 @@ use serde_json::Value;
 
 use super::archive;
 use super::job::{Inputs, WorkingDir, own_runtime_env};
-use crate::api::items;
 use crate::cli::files::parse;
-use crate::input;
+use crate::model::api::items;
+use crate::model::input;
 
 #[derive(Args)]
 pub struct Sources {

@@ -10,9 +10,9 @@ use kube::ResourceExt;
 use kube::api::LogParams;
 use tokio::sync::watch;
 
-use crate::api::{Ray, SubmissionMode, keys};
 use crate::cli::output;
 use crate::client::{ApiClient, Objects};
+use crate::model::api::{Ray, SubmissionMode, keys};
 use crate::report::causes::obstacle;
 
 const PAUSE: Duration = Duration::from_secs(1);

@@ -21,8 +21,8 @@ use serde_json::{Value, json};
 
 use super::Connection;
 use super::output::{self, Format};
-use crate::api::{Kind, Ray, short_hash};
 use crate::client::ApiClient;
+use crate::model::api::{Kind, Ray, short_hash};
 use follow::Ending;
 use inputs::Sources;
 use job::{Flags, Submission};

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use crate::client::prometheus::Prometheus;
-use crate::duration;
+use crate::model::duration;
 
 /// Only a leader that counts has this series.
 const IS_COUNTED: &str = "count(rayquota_leader_since_seconds)";

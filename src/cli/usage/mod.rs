@@ -18,7 +18,7 @@ use serde_json::json;
 
 use super::output;
 use crate::client::prometheus::Prometheus;
-use crate::duration;
+use crate::model::duration;
 use coverage::Coverage;
 use sheet::{Key, Sheet};
 

@@ -7,10 +7,10 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::api::Resources;
-use crate::claim::usage::hours::{hours, rounded};
 use crate::cli::{layout, output};
 use crate::client::prometheus::Prometheus;
+use crate::model::api::Resources;
+use crate::model::claim::usage::hours::{hours, rounded};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]

@@ -6,9 +6,9 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde_json::{Value, json};
 use strum::VariantNames;
 
-use crate::api::DeletionPolicy::{self, DeleteCluster, DeleteNone, DeleteSelf};
-use crate::api::Ray;
-use crate::duration;
+use crate::model::api::DeletionPolicy::{self, DeleteCluster, DeleteNone, DeleteSelf};
+use crate::model::api::Ray;
+use crate::model::duration;
 
 #[derive(Args, Default, PartialEq)]
 pub struct Cleanup {

@@ -9,9 +9,9 @@ use anyhow::{Context as _, bail};
 use clap::Args;
 use serde_json::{Value, json};
 
-use crate::api::names::is_dns_label;
-use crate::api::{Kind, Ray, SubmissionMode, difference, items, keys};
-use crate::claim::suspend;
+use crate::model::api::names::is_dns_label;
+use crate::model::api::{Kind, Ray, SubmissionMode, difference, items, keys};
+use crate::model::claim::suspend;
 use cleanup::Cleanup;
 use shape::Shape;
 
@@ -233,11 +233,11 @@ fn overrides(flags: &Flags, name: &str) -> Value {
             "submitterConfig": flags.submitter_backoff_limit.map(|limit| json!({"backoffLimit": limit})),
         },
     });
-    crate::api::drop_nulls(&mut patch);
+    crate::model::api::drop_nulls(&mut patch);
     patch
 }
 
 pub fn own_runtime_env(job: &Value) -> anyhow::Result<Value> {
     let yaml = job["spec"]["runtimeEnvYAML"].as_str().unwrap_or_default();
-    crate::input::mapping(yaml.as_bytes()).context("spec.runtimeEnvYAML")
+    crate::model::input::mapping(yaml.as_bytes()).context("spec.runtimeEnvYAML")
 }

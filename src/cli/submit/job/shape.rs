@@ -4,7 +4,7 @@ use anyhow::{Context as _, bail, ensure};
 use clap::Args;
 use serde_json::{Value, json};
 
-use crate::api::{Kind, Quantity, Ray, Role};
+use crate::model::api::{Kind, Quantity, Ray, Role};
 
 const RAY_VERSION: &str = "2.52.0";
 const GPU: &str = "nvidia.com/gpu";

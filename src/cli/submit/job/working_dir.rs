@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::shape;
-use crate::api::items;
+use crate::model::api::items;
 
 /// Where Ray finds the zip, on every node that runs a task.
 pub const URL: &str = "file:///rayquota/working-dir.zip";

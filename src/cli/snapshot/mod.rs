@@ -1,0 +1,222 @@
+//! Reading as much of a cluster as a question needs, and the caller may.
+
+mod object;
+
+use std::sync::Arc;
+
+use anyhow::{Context as _, bail};
+use futures::future::OptionFuture;
+use itertools::Itertools;
+use jiff::Timestamp;
+use parking_lot::RwLock;
+
+use super::{Installation, output};
+use crate::client::watch::Source;
+use crate::client::{ApiClient, Error};
+use crate::controller::startup::deployed;
+use crate::controller::startup::neighbours::{self, KUEUE_CONFIG_FILE, KUEUE_CONFIG_MAP};
+use crate::model::api::{Kind, Object, Target};
+use crate::model::cache::Cache;
+use crate::model::config::{Config, QuotaRules};
+
+pub struct Snapshot {
+    pub api: ApiClient,
+    pub cache: RwLock<Cache>,
+    /// The installed configuration, or the defaults if that cannot be read.
+    pub config: Config,
+    /// What was read whole, and in which namespace if not in all.
+    pub sources: Vec<(Source, Option<String>)>,
+    notes: Vec<String>,
+}
+
+impl Snapshot {
+    /// Queues are shared, so it reads all namespaces if it may, and else only `namespace` or the context's.
+    pub async fn take(
+        installation: &Installation,
+        namespace: Option<&str>,
+    ) -> anyhow::Result<Self> {
+        let mut reader = Reader::open(installation, namespace).await?;
+        for source in Source::all(true) {
+            reader.read_everywhere(source).await?;
+        }
+        Ok(reader.finish(installation).await)
+    }
+
+    /// One Ray object with its pods, and the Workloads that it competes with. The other Ray objects
+    /// and pods of its queue are read only `with_neighbours`.
+    pub async fn of_object(
+        installation: &Installation,
+        target: &Target,
+        with_neighbours: bool,
+    ) -> anyhow::Result<Self> {
+        let mut reader = Reader::open(installation, Some(&target.namespace)).await?;
+        reader.read_around(target, with_neighbours).await?;
+        Ok(reader.finish(installation).await)
+    }
+
+    /// What to watch for an object: all that is shared, and only its namespace's Ray objects and pods.
+    pub async fn around_namespace(
+        installation: &Installation,
+        namespace: &str,
+    ) -> anyhow::Result<Self> {
+        let mut reader = Reader::open(installation, Some(namespace)).await?;
+        for source in Source::all(true) {
+            match source.kind.is_ray() || source.kind == Kind::Pod {
+                true => reader.read_at_home(source).await?,
+                false => reader.read_everywhere(source).await?,
+            }
+        }
+        Ok(reader.finish(installation).await)
+    }
+
+    pub fn is_partial(&self) -> bool {
+        self.cache.read().catalog.unread.contains(&Kind::Workload)
+    }
+
+    /// Says what the answer has to do without.
+    pub fn print_notes(&self) {
+        self.notes.iter().for_each(|note| output::complain("note", note));
+    }
+}
+
+struct Reader {
+    api: ApiClient,
+    /// The namespace to fall back on.
+    home: String,
+    cache: Cache,
+    sources: Vec<(Source, Option<String>)>,
+    unread: Vec<Kind>,
+}
+
+impl Reader {
+    async fn open(installation: &Installation, namespace: Option<&str>) -> anyhow::Result<Self> {
+        let api = installation.connection.open().await?;
+        let home = namespace.unwrap_or(api.client.default_namespace()).to_owned();
+        Ok(Self { api, home, cache: Cache::default(), sources: Vec::new(), unread: Vec::new() })
+    }
+
+    /// Returns whether the caller was allowed to read them.
+    fn keep(
+        &mut self,
+        kind: Kind,
+        namespace: &str,
+        found: Result<Vec<Object>, Error>,
+    ) -> anyhow::Result<bool> {
+        // Without these, every answer would be a guess.
+        let is_essential = kind.is_ray() || matches!(kind, Kind::Workload | Kind::Pod);
+        let error = match found {
+            Ok(objects) => {
+                // KubeRay is taken to have seen each spec, since we cannot know when it was written.
+                for object in objects {
+                    self.cache.apply(object, Timestamp::MIN);
+                }
+                return Ok(true);
+            }
+            Err(error) => error,
+        };
+        match error.code() {
+            Some(403) if is_essential && namespace == self.home => bail!(
+                "you may not read {} in namespace {namespace}; give --namespace, or ask an admin for the role view there",
+                kind.plural()
+            ),
+            Some(403) => self.unread.push(kind),
+            // Embedded admission has no use for that CRD.
+            Some(404) if kind == Kind::Cohort => {}
+            Some(404) => bail!(
+                "this cluster has no {} in {}; run `rayquota doctor`",
+                kind.plural(),
+                kind.api_version()
+            ),
+            _ => return Err(error.into()),
+        }
+        Ok(false)
+    }
+
+    async fn read(&mut self, kind: Kind, namespace: &str, selector: &str) -> anyhow::Result<bool> {
+        let found = self.api.list(kind, namespace, selector).await;
+        self.keep(kind, namespace, found)
+    }
+
+    async fn read_everywhere(&mut self, source: Source) -> anyhow::Result<()> {
+        if self.read(source.kind, "", source.selector).await? {
+            self.sources.push((source, None));
+        } else if source.kind.is_namespaced() {
+            self.read_at_home(source).await?;
+        }
+        Ok(())
+    }
+
+    async fn read_at_home(&mut self, source: Source) -> anyhow::Result<()> {
+        let home = self.home.clone();
+        if self.read(source.kind, &home, source.selector).await? {
+            self.sources.push((source, Some(home)));
+        }
+        Ok(())
+    }
+
+    async fn finish(self, installation: &Installation) -> Snapshot {
+        let Self { api, mut cache, sources, unread, .. } = self;
+        // That CRD is large, and matters only to services.
+        let has_service =
+            cache.objects().filter_map(Object::as_ray).any(|ray| ray.kind() == Kind::RayService);
+        let (ray_crds, limit, rules, config) = tokio::join!(
+            OptionFuture::from(has_service.then(|| neighbours::ray_crds(&api))),
+            neighbours::pod_set_limit(&api),
+            quota_rules(&api),
+            installed_config(&api, &installation.install_namespace),
+        );
+        let (mut hidden, mut notes) = (hidden(&unread), Vec::new());
+        let config = config.unwrap_or_else(|error| {
+            match error.downcast_ref::<Error>().and_then(Error::code) {
+                Some(403) => hidden.push("rayquota's settings"),
+                _ => notes.push(format!("assuming the default configuration: {error:#}")),
+            }
+            Config::default()
+        });
+        if !hidden.is_empty() {
+            notes.push(format!("your permissions hide {}", hidden.join(", ")));
+        }
+        let catalog = Arc::make_mut(&mut cache.catalog);
+        catalog.versions.ray_crds = ray_crds.and_then(Result::ok).unwrap_or_default();
+        catalog.versions.pod_set_limit =
+            limit.ok().flatten().unwrap_or(catalog.versions.pod_set_limit);
+        (catalog.quota_rules, catalog.unread) = (rules, unread);
+        Snapshot { api, cache: cache.into(), config, sources, notes }
+    }
+}
+
+fn hidden(unread: &[Kind]) -> Vec<&'static str> {
+    let words = |kind: &Kind| match kind {
+        _ if kind.is_namespaced() => Some("other namespaces"),
+        Kind::ClusterQueue => Some("the queues' quotas"),
+        // One role grants all of the others together with ClusterQueues.
+        _ => (!unread.contains(&Kind::ClusterQueue)).then_some(kind.plural()),
+    };
+    unread.iter().filter_map(words).sorted().dedup().collect()
+}
+
+/// `None` if Kueue's configuration cannot be found or read.
+async fn quota_rules(api: &ApiClient) -> Option<QuotaRules> {
+    let Some(namespace) = neighbours::kueue_namespace(api).await.ok()? else {
+        return Some(QuotaRules::default());
+    };
+    let file = deployed::file(api, &namespace, KUEUE_CONFIG_MAP, KUEUE_CONFIG_FILE).await;
+    QuotaRules::parse(file.ok()??.as_bytes()).ok()
+}
+
+/// The file in the ConfigMap, under the gates on the Deployment's command line.
+pub async fn installed_config(api: &ApiClient, namespace: &str) -> anyhow::Result<Config> {
+    let name = format!("ConfigMap {namespace}/rayquota-config");
+    let Some(file) = deployed::file(api, namespace, "rayquota-config", "config.yaml").await? else {
+        bail!(
+            "{name} does not exist, or has no config.yaml; install the chart or apply manifests/install.yaml, or give --install-namespace"
+        );
+    };
+    let mut config = Config::parse(file.as_bytes()).context(name)?;
+    let container = deployed::container(api, namespace, "rayquota").await?;
+    for gates in deployed::flag_values(&container, "feature-gates") {
+        let gates = gates.parse().with_context(|| format!("Deployment {namespace}/rayquota"))?;
+        config.feature_gates.override_with(&gates);
+    }
+    Ok(config)
+}

@@ -1,0 +1,63 @@
+//! The probes and `/metrics`.
+
+use std::future::{pending, ready};
+use std::sync::Arc;
+
+use http::{Request, StatusCode};
+use tokio::net::TcpListener;
+
+use super::http::{Response, respond, serve, text};
+use super::metering;
+use super::metrics::Tally;
+use super::state::State;
+
+/// A few milliseconds' work. The webhook and the Lease share our thread.
+const CLAIMS_PER_TURN: usize = 64;
+
+pub async fn serve_probes(listener: TcpListener, state: Arc<State>) {
+    let handler = move |request: Request<_>| ready(probe(&state, request.uri().path()));
+    serve(listener, None, handler, pending()).await;
+}
+
+pub async fn serve_metrics(listener: TcpListener, state: Arc<State>) {
+    let handler =
+        move |request: Request<_>| scrape(Arc::clone(&state), request.uri().path().to_owned());
+    serve(listener, None, handler, pending()).await;
+}
+
+fn probe(state: &State, path: &str) -> Response {
+    match (path, state.is_ready()) {
+        ("/healthz", _) | ("/readyz", true) => text(StatusCode::OK, "ok\n"),
+        ("/readyz", false) => text(StatusCode::SERVICE_UNAVAILABLE, "starting or stopping\n"),
+        _ => text(StatusCode::NOT_FOUND, "try /healthz or /readyz\n"),
+    }
+}
+
+async fn scrape(state: Arc<State>, path: String) -> Response {
+    if path != "/metrics" {
+        return text(StatusCode::NOT_FOUND, "try /metrics\n");
+    }
+    // First, since Prometheus dates a sample by when it asked.
+    metering::prepare_scrape(&state);
+    match tally(&state).await.and_then(|tally| state.metrics.render(tally)) {
+        Ok(page) => respond(StatusCode::OK, prometheus::TEXT_FORMAT, page),
+        Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
+    }
+}
+
+async fn tally(state: &State) -> prometheus::Result<Option<Tally>> {
+    if !state.leads() {
+        return Ok(None);
+    }
+    let (mut tally, claims) = {
+        let cache = state.cache.read();
+        (Tally::new(&cache, &state.context(&cache))?, Vec::from_iter(cache.claims()))
+    };
+    for ids in claims.chunks(CLAIMS_PER_TURN) {
+        tokio::task::yield_now().await;
+        let cache = state.cache.read();
+        let context = state.context(&cache);
+        ids.iter().for_each(|id| tally.add(&cache.claim(id), &context));
+    }
+    Ok(Some(tally))
+}

@@ -1,0 +1,43 @@
+//! Has optional bursts give way to waiting Workloads. This concerns whole queues and no one claim.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::Inbox;
+use super::reconcile::{Memo, Reconciler};
+use crate::decide::bursts::give_way::Contention;
+use crate::model::cache::Cache;
+
+const PAUSE: Duration = Duration::from_secs(2);
+
+/// A new leader calls this before it reconciles any claim, so that the bursts on hold stay so.
+pub fn take_over(cache: &mut Cache) -> Contention {
+    let mut contention = Contention::inherited(cache);
+    // Any evictions that are still due follow at the next look.
+    let verdict = contention.look(cache, Timestamp::now());
+    cache.set_contended(verdict.contended);
+    contention
+}
+
+pub async fn run(reconciler: &Reconciler, inbox: &Inbox, mut contention: Contention) {
+    let cache = &reconciler.state.cache;
+    let mut settled_revision = None;
+    loop {
+        tokio::time::sleep(PAUSE).await;
+        let revision = Some(cache.read().quota_revision);
+        if revision == settled_revision && !contention.is_due(Timestamp::now()) {
+            continue;
+        }
+        let verdict = contention.look(&cache.read(), Timestamp::now());
+        // First, so that no other burst takes the quota that the evictions free.
+        let touched = cache.write().set_contended(verdict.contended);
+        inbox.report(touched);
+        settled_revision = if verdict.evictions.is_empty() { revision } else { None };
+        for step in &verdict.evictions {
+            if let Err(error) = reconciler.take(step, None, &mut Memo::default()).await {
+                tracing::warn!(%error, "will retry");
+            }
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! What `rayquota run` serves and does.
+
+pub mod endpoints;
+pub mod http;
+pub mod leader;
+pub mod lease;
+pub mod listen;
+mod metering;
+mod metrics;
+pub mod startup;
+pub mod state;
+pub mod webhook;

@@ -1,0 +1,86 @@
+//! Finding Kueue and KubeRay, and which releases and settings they run with.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
+use k8s_openapi::api::apps::v1::Deployment;
+use serde_json::value::RawValue;
+
+use super::deployed::{self, flag_values};
+use crate::client::{ApiClient, Error};
+use crate::model::api::Kind;
+use crate::model::config::{KueueSettings, Program, RayCrds, Versions};
+use crate::model::input;
+
+const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+pub const KUEUE_CONFIG_MAP: &str = "kueue-manager-config";
+pub const KUEUE_CONFIG_FILE: &str = "controller_manager_config.yaml";
+pub const KUEUE_DEPLOYMENT: &str = "kueue-controller-manager";
+pub const KUBERAY_DEPLOYMENT: &str = "kuberay-operator";
+
+/// Where Kueue is installed, if it is. It is known by its webhook, whatever its release is called.
+pub async fn kueue_namespace(api: &ApiClient) -> Result<Option<String>, Error> {
+    let all = api.all::<ValidatingWebhookConfiguration>().list("").await?;
+    let mut hooks = all.into_iter().filter_map(|item| item.webhooks).flatten();
+    let service =
+        hooks.find(|hook| hook.name == "vworkload.kb.io").map(|hook| hook.client_config.service);
+    Ok(service.map(|service| service.map_or("kueue-system".to_owned(), |found| found.namespace)))
+}
+
+/// Gives the defaults if Kueue's objects have other names than its manifests and its chart give them.
+pub async fn discover(api: &ApiClient) -> Result<(Versions, KueueSettings), Error> {
+    let (mut versions, mut settings) = (Versions::default(), KueueSettings::default());
+    if let Some(namespace) = kueue_namespace(api).await? {
+        let file = deployed::file(api, &namespace, KUEUE_CONFIG_MAP, KUEUE_CONFIG_FILE).await?;
+        let file = input::mapping(file.unwrap_or_default().as_bytes()).unwrap_or_default();
+        let container = deployed::container(api, &namespace, KUEUE_DEPLOYMENT).await?;
+        let image = container.image.as_deref().unwrap_or_default();
+        let gates = flag_values(&container, "feature-gates");
+        versions.kueue = Program::new(&file, image, &gates);
+        settings = KueueSettings::new(&file, image, &gates);
+    }
+    if let Some(operator) = api.all::<Deployment>().named(KUBERAY_DEPLOYMENT).await?.pop() {
+        versions.kuberay = deployed::operator(&deployed::first_container(operator));
+    }
+    versions.pod_set_limit = pod_set_limit(api).await?.unwrap_or(versions.pod_set_limit);
+    versions.ray_crds = ray_crds(api).await?;
+    Ok((versions, settings))
+}
+
+pub async fn ray_crds(api: &ApiClient) -> Result<RayCrds, Error> {
+    let fields = spec_schema(api, Kind::RayService, &["properties"]).await?;
+    Ok(match fields.filter(|fields| descend(fields, &["suspend"]).is_none()) {
+        None => RayCrds::Newer,
+        Some(fields) => descend(&fields, &["rayClusterConfig", "properties", "upgradeStrategy"])
+            .map_or(RayCrds::Older, |_| RayCrds::V1_6),
+    })
+}
+
+/// The most PodSets that the installed Workload CRD allows, if it says.
+pub async fn pod_set_limit(api: &ApiClient) -> Result<Option<usize>, Error> {
+    let limit = spec_schema(api, Kind::Workload, &["properties", "podSets", "maxItems"]).await?;
+    Ok(limit.and_then(|limit| limit.get().parse().ok()))
+}
+
+/// The JSON at `path` below the schema of the kind's `spec`.
+async fn spec_schema(
+    api: &ApiClient,
+    kind: Kind,
+    path: &[&str],
+) -> Result<Option<Box<RawValue>>, Error> {
+    let url = format!("{CRDS}/{}.{}", kind.plural(), kind.group());
+    let Some(crd) = api.get::<Box<RawValue>>(&url).await? else { return Ok(None) };
+    let versions = descend(&crd, &["spec", "versions"]).map_or("[]", RawValue::get);
+    let versions: Vec<&RawValue> = serde_json::from_str(versions).unwrap_or_default();
+    let name = |version| descend(version, &["name"]).map(|name| name.get().trim_matches('"'));
+    let version = versions.into_iter().find(|version| name(version) == Some(kind.version()));
+    let path = [&["schema", "openAPIV3Schema", "properties", "spec"], path].concat();
+    Ok(version.and_then(|version| descend(version, &path)).map(RawValue::to_owned))
+}
+
+/// Walks the text, since the whole schema would take tens of megabytes as a tree.
+fn descend<'a>(json: &'a RawValue, path: &[&str]) -> Option<&'a RawValue> {
+    path.iter().try_fold(json, |node, field| {
+        serde_json::from_str::<BTreeMap<&str, &RawValue>>(node.get()).ok()?.remove(field)
+    })
+}

@@ -1,0 +1,72 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use jiff::Timestamp;
+use parking_lot::{Mutex, RwLock};
+use tokio::time::Instant;
+
+use super::metrics::Metrics;
+use crate::client::ApiClient;
+use crate::model::api::{Reply, Write};
+use crate::model::cache::Cache;
+use crate::model::claim::Context;
+use crate::model::config::Config;
+
+/// What the controller, the webhook and the metrics server share.
+pub struct State {
+    pub api: ApiClient,
+    pub config: Config,
+    pub cache: RwLock<Cache>,
+    pub metrics: Metrics,
+    /// No other replica can take the Lease before then.
+    pub leads_until: Mutex<Option<Instant>>,
+    /// Read-locked by each write in flight.
+    writing: tokio::sync::RwLock<()>,
+    /// The cache is filled, the webhook is serving, and we have not been told to stop.
+    is_ready: AtomicBool,
+}
+
+impl State {
+    pub fn new(api: ApiClient, config: Config) -> prometheus::Result<Self> {
+        let (cache, leads_until, writing, is_ready) = Default::default();
+        Ok(Self { api, config, cache, metrics: Metrics::new()?, leads_until, writing, is_ready })
+    }
+
+    pub fn context<'a>(&'a self, cache: &'a Cache) -> Context<'a> {
+        Context { config: &self.config, catalog: &cache.catalog, now: Timestamp::now() }
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.is_ready.load(Ordering::Relaxed)
+    }
+
+    pub fn set_ready(&self, is_ready: bool) {
+        self.is_ready.store(is_ready, Ordering::Relaxed);
+    }
+
+    pub fn leads(&self) -> bool {
+        self.end_of_term().is_some()
+    }
+
+    pub fn end_of_term(&self) -> Option<Instant> {
+        self.leads_until.lock().filter(|end| Instant::now() < *end)
+    }
+
+    /// The write outlives a caller that is dropped, so that we can tell when it has landed.
+    pub async fn write_as_leader(self: &Arc<Self>, write: &Write) -> Reply {
+        let (state, write) = (Arc::clone(self), write.clone());
+        let task = tokio::spawn(async move {
+            let _in_flight = state.writing.read().await;
+            // At the last moment, since a process can be paused at any point.
+            if !state.leads() {
+                return Reply::Unknown("this replica no longer leads".to_owned());
+            }
+            state.api.write(&write).await
+        });
+        task.await.unwrap_or_else(|error| Reply::Unknown(error.to_string()))
+    }
+
+    pub async fn writes_have_landed(&self) {
+        drop(self.writing.write().await);
+    }
+}

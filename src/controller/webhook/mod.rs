@@ -1,0 +1,284 @@
+//! The admission webhook: it gathers what [`crate::decide::edits`] needs, and sends its verdict.
+
+pub mod certificates;
+mod intake;
+mod multikueue;
+mod protocol;
+mod rotation;
+mod secret_path;
+mod wrapper;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use http::header::{CONNECTION, HeaderValue};
+use http::{Request, StatusCode};
+use hyper::body::{Body, Bytes};
+use serde_json::value::RawValue;
+use tokio::sync::Semaphore;
+use tracing::Instrument;
+
+use super::http::{Response, respond, text};
+use super::state::State;
+use crate::client::FIELD_MANAGER;
+use crate::decide::activity::drain::deletion::{self, Deletion};
+use crate::decide::edits::{self, Change};
+use crate::decide::migration::rollout;
+use crate::model::api::names::is_dns_subdomain;
+use crate::model::api::{
+    BatchJob, Kind, Meta, Object, Ray, Read, Reply, Target, Write, decode, difference, keys,
+};
+use crate::model::cache::Cache;
+use crate::model::claim::{ClaimId, DEFAULT_PRIORITY_CLASS, DEFAULT_QUEUE};
+use intake::{BadRequest, Intake};
+use protocol::{Admission, Denial, Verdict};
+
+/// Bounds the decoded objects that are held while lookups are under way.
+const CONCURRENCY: usize = 64;
+
+pub struct Webhook {
+    state: Arc<State>,
+    /// Who the controller is to the API server.
+    own_username: String,
+    intake: Intake,
+    turns: Semaphore,
+}
+
+impl Webhook {
+    pub fn new(state: Arc<State>, own_username: String) -> Self {
+        Self { state, own_username, intake: Intake::default(), turns: Semaphore::new(CONCURRENCY) }
+    }
+
+    pub async fn handle(
+        self: Arc<Self>,
+        request: Request<impl Body<Data = Bytes> + Unpin>,
+    ) -> Response {
+        let (head, body) = request.into_parts();
+        let mut response = match self.answer(head.uri.path(), body).await {
+            Ok(review) => respond(StatusCode::OK, "application/json", review),
+            Err(why) => text(why.status(), why.to_string()),
+        };
+        // We are stopping, and the API server would use this connection until it broke.
+        if !self.state.is_ready() {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        response
+    }
+
+    async fn answer(
+        &self,
+        path: &str,
+        body: impl Body<Data = Bytes> + Unpin,
+    ) -> Result<Bytes, BadRequest> {
+        let body = self.intake.receive(body).await?;
+        let _turn = self.turns.acquire().await;
+        let began = Instant::now();
+        let admission = Admission::parse(body.as_ref()).map_err(BadRequest::NotAReview)?;
+        let kind = admission.kind();
+        let Admission { uid, namespace, name, .. } = &admission;
+        let span = tracing::info_span!("review", kind = kind.map(Kind::name), namespace, name, uid);
+        let review = async {
+            match (kind, admission.object, admission.old_object) {
+                (Some(Kind::Job), Some(job), _) => self.review_job(job.get(), namespace).await,
+                (Some(kind), Some(new), _) if kind.is_ray() => {
+                    self.review_ray(kind, new.get(), &admission).await
+                }
+                (Some(Kind::RayCluster), None, Some(old)) => {
+                    self.review_deletion(old.get(), &admission, path).await
+                }
+                _ => Ok(Default::default()),
+            }
+        };
+        let verdict = review.instrument(span.clone()).await;
+        let result = if verdict.is_ok() { "allowed" } else { "refused" };
+        tracing::debug!(parent: &span, result, "reviewed");
+        let (metrics, kind) = (&self.state.metrics, kind.map_or("other", Kind::name));
+        metrics.webhook_requests.with_label_values(&[kind, result]).inc();
+        let review = admission.answer(verdict).to_string();
+        metrics.webhook_duration.with_label_values(&[kind]).observe(began.elapsed().as_secs_f64());
+        Ok(body.into_reply(review))
+    }
+
+    fn is_ours(&self, admission: &Admission) -> bool {
+        admission.user_info.username.as_ref() == Some(&self.own_username)
+            && admission.field_manager() == FIELD_MANAGER
+    }
+
+    async fn review_ray(&self, kind: Kind, json: &str, admission: &Admission<'_>) -> Verdict {
+        if self.is_ours(admission) {
+            return Ok((admission.keeping_field_owners(), Vec::new()));
+        }
+        let namespace = &admission.namespace;
+        let old = admission.old_object.map(RawValue::get);
+        let mut change = Change::read(kind, old, json, admission.field_manager())?;
+        change.set_namespace(namespace);
+        let (old, new) = (change.old.as_ref(), &change.new);
+        if new.meta.is_terminating() && old.is_some() {
+            return Ok(Default::default());
+        }
+        let parent = self.ray_owner(&new.meta, namespace).await?.filter(|_| new.is_child());
+        // Not from the cache: another replica may have recorded its deletion a moment ago.
+        let selected = match deletion::newly_selected(old, new) {
+            Some(name) => self.fetch(Target::new(Kind::RayCluster, namespace, name)).await?,
+            None => Vec::new(),
+        };
+        let mut settings = self.settings_for(old, new).await?;
+        let dispatch = self.dispatch((old, new), admission, &mut settings).await?;
+        let context = self.state.context(&settings);
+        let mut request = edits::Request::new(&change, parent.as_ref());
+        request.dispatch = dispatch;
+        request.selected = selected.first().and_then(Object::as_ray);
+        let workloads = match old.filter(|_| edits::needs_workloads(&request, &context)) {
+            Some(old) => self.workloads_of(old).await?,
+            None => Vec::new(),
+        };
+        request.workloads = workloads.iter().filter_map(Object::as_workload).collect();
+        request.workloads.retain(|workload| !workload.is_variant());
+        if let Some(owner) =
+            new.meta.any_controller().filter(|_| edits::asks_for_more(&request, &context))
+        {
+            let found = wrapper::look_up(&self.state, owner, admission).await;
+            request.wrapper =
+                found.map_err(|error| Denial::Lookup(format!("the owner of {new}"), error))?;
+        }
+        let cache = self.state.cache.read();
+        if let Some(old) = old
+            && edits::needs_pods(&request)
+        {
+            request.pods = cache.claim(&ClaimId::for_ray(old)).pods;
+        }
+        let mut accepted = edits::review(&request, &context)?;
+        if let Some(old) = old.filter(|old| rollout::gains_our_gate(old, &accepted.object))
+            && rollout::awaits_new_leader(&cache.claim(&ClaimId::for_ray(old)).workloads)
+        {
+            rollout::gate_as_released(old, &mut accepted.object);
+        }
+        Ok((change.patch_to(&accepted.object), accepted.warnings))
+    }
+
+    /// The cached settings, with those that the write names and that are too new for the cache.
+    async fn settings_for(&self, old: Option<&Ray>, new: &Ray) -> Result<Cache, Denial> {
+        let namespace = &new.meta.namespace;
+        let mut settings = self.state.cache.read().settings_only();
+        self.look_up(&mut settings, Kind::Namespace, "", namespace).await?;
+        let newly_named = |key, default| match (new.meta.label(key), old) {
+            (Some("") | None, None) if !new.is_child() => default,
+            (name, _) if name == old.and_then(|old| old.meta.label(key)) => None,
+            (name, _) => name.filter(|name| is_dns_subdomain(name)),
+        };
+        if let Some(queue) = newly_named(keys::QUEUE, Some(DEFAULT_QUEUE))
+            && self.state.context(&settings).selects_namespace(namespace)
+        {
+            self.look_up(&mut settings, Kind::LocalQueue, namespace, queue).await?;
+        }
+        let has_default_class = settings.catalog.kueue.defaults_priority_class;
+        let class =
+            newly_named(keys::PRIORITY_CLASS, has_default_class.then_some(DEFAULT_PRIORITY_CLASS));
+        let burst_class = new.burst_class().filter(|class| is_dns_subdomain(class));
+        for class in class.into_iter().chain(burst_class) {
+            self.look_up(&mut settings, Kind::WorkloadPriorityClass, "", class).await?;
+        }
+        Ok(settings)
+    }
+
+    async fn review_deletion(&self, json: &str, admission: &Admission<'_>, path: &str) -> Verdict {
+        let claimed = Ray::decode(Kind::RayCluster, json)?;
+        // Anyone may call, so only the stored object may say that it opted in.
+        let stored = self.fetch(claimed.target()).await?;
+        let mut stored = stored.iter().filter_map(Object::as_ray);
+        let Some(cluster) = stored.find(|stored| stored.meta.uid == claimed.meta.uid) else {
+            return Ok(Default::default());
+        };
+        let in_foreground = admission.is_in_foreground();
+        let settings = self.state.cache.read().settings_only();
+        match deletion::review_deletion(cluster, in_foreground, &self.state.context(&settings)) {
+            Deletion::Allowed(warnings) => Ok((Default::default(), warnings)),
+            Deletion::Deferred { record: Some(write), message } if !admission.dry_run => {
+                Err(match self.write_for_api_server(&write, path).await {
+                    Reply::Applied(_) => Denial::Deferred(message),
+                    Reply::Outdated => Denial::Gone(cluster.target()),
+                    Reply::Refused(why) | Reply::Unknown(why) => {
+                        Denial::Unrecorded(cluster.target(), why)
+                    }
+                })
+            }
+            Deletion::Deferred { message, .. } => Err(Denial::Deferred(message)),
+        }
+    }
+
+    /// The webhook's only write.
+    async fn write_for_api_server(&self, write: &Write, path: &str) -> Reply {
+        match secret_path::is_api_server(&self.state.api.hasty(), path).await {
+            Ok(true) => self.state.api.write(write).await,
+            Ok(false) => Reply::Refused(format!(
+                "the hook {} is not installed, or was not reached",
+                secret_path::HOOK
+            )),
+            Err(error) => Reply::Unknown(error.to_string()),
+        }
+    }
+
+    async fn review_job(&self, json: &str, namespace: &str) -> Verdict {
+        let job: BatchJob = decode(json)?;
+        let owner = match self.ray_owner(&job.metadata, namespace).await {
+            Ok(Some(owner)) => owner,
+            Err(error) if job.metadata.controller_of_kind(Kind::RayJob).is_some() => {
+                return Err(error);
+            }
+            Ok(None) => {
+                return Ok((difference(&job, &edits::review_ownerless_job(&job)), Vec::new()));
+            }
+            // A failed lookup must not hold a cleanup Job back.
+            Err(_) => return Ok(Default::default()),
+        };
+        let cache = self.state.cache.read();
+        let context = self.state.context(&cache);
+        let reviewed =
+            edits::review_job(&job, &owner, &cache.claim(&ClaimId::for_ray(&owner)), &context);
+        Ok((difference(&job, &reviewed), Vec::new()))
+    }
+
+    /// From the cache, or from the API server if it is too new for that.
+    async fn ray_owner(&self, meta: &Meta, namespace: &str) -> Result<Option<Ray>, Denial> {
+        let Some((kind, owner)) = meta.ray_controller() else {
+            return Ok(None);
+        };
+        let is_owner = |ray: &&Ray| {
+            ray.meta.uid == owner.uid && ray.meta.namespace == namespace && ray.kind() == kind
+        };
+        if let Some(cached) = self.state.cache.read().ray(&owner.uid).filter(is_owner) {
+            return Ok(Some(cached.clone()));
+        }
+        let found = self.fetch(Target::new(kind, namespace, &owner.name)).await?;
+        Ok(found.iter().filter_map(Object::as_ray).find(is_owner).cloned())
+    }
+
+    /// A setting that the cache lacks may have been made a moment ago, by the same `kubectl apply`.
+    async fn look_up(
+        &self,
+        settings: &mut Cache,
+        kind: Kind,
+        namespace: &str,
+        name: &str,
+    ) -> Result<(), Denial> {
+        let target = Target::new(kind, namespace, name);
+        if settings.catalog.get(&target).is_none() {
+            for setting in self.fetch(target).await? {
+                settings.apply(setting, jiff::Timestamp::now());
+            }
+        }
+        Ok(())
+    }
+
+    async fn workloads_of(&self, ray: &Ray) -> Result<Vec<Object>, Denial> {
+        let (kind, namespace) = (Kind::Workload, ray.meta.namespace.clone());
+        let read = Read::Labelled { kind, namespace, key: keys::CLAIM, value: ray.claim() };
+        let found = self.state.api.hasty().read(&read).await;
+        found.map_err(|error| Denial::Lookup(format!("the Workloads of {ray}"), error))
+    }
+
+    async fn fetch(&self, target: Target) -> Result<Vec<Object>, Denial> {
+        let found = self.state.api.hasty().read(&Read::One(target.clone())).await;
+        found.map_err(|error| Denial::Lookup(target.to_string(), error))
+    }
+}

@@ -1,0 +1,52 @@
+//! Looking up whether a write has to do with MultiKueue. A cluster without it pays nothing for that.
+
+use serde_json::Value;
+
+use super::Webhook;
+use super::protocol::{Admission, Denial};
+use crate::decide::multikueue::edits::Dispatch;
+use crate::model::api::names::is_dns_subdomain;
+use crate::model::api::{Kind, Object, Ray, Target, keys};
+use crate::model::cache::Cache;
+use crate::model::claim::DEFAULT_QUEUE;
+
+impl Webhook {
+    pub(super) async fn dispatch(
+        &self,
+        (old, new): (Option<&Ray>, &Ray),
+        admission: &Admission<'_>,
+        settings: &mut Cache,
+    ) -> Result<Dispatch, Denial> {
+        let mut dispatch = Dispatch {
+            changes_spec: old.is_some_and(Ray::is_dispatched) && changes_spec(admission),
+            queue_dispatches: None,
+        };
+        let queue = new.queue().or(old.is_none().then_some(DEFAULT_QUEUE));
+        let joined =
+            queue.filter(|name| is_dns_subdomain(name) && old.and_then(Ray::queue) != queue);
+        let matters = new.is_dispatched()
+            || old.is_some_and(Ray::is_dispatched)
+            || settings.catalog.checks_by(keys::MULTIKUEUE).next().is_some();
+        let Some(name) = joined.filter(|_| matters && !new.is_child()) else { return Ok(dispatch) };
+
+        self.look_up(settings, Kind::LocalQueue, &new.meta.namespace, name).await?;
+        if let Some(local) = settings.catalog.local_queue(&new.meta.namespace, name)
+            && let [Object::ClusterQueue(queue)] =
+                &self.fetch(Target::new(Kind::ClusterQueue, "", &local.cluster_queue)).await?[..]
+        {
+            dispatch.queue_dispatches =
+                Some(settings.catalog.has_check_by(keys::MULTIKUEUE, &queue.spec));
+        }
+        Ok(dispatch)
+    }
+}
+
+/// From the whole objects, since an edit of any field would be lost.
+fn changes_spec(admission: &Admission) -> bool {
+    let [old, new] = [admission.old_object, admission.object].map(|object| {
+        let mut spec = serde_json::from_str::<Value>(object?.get()).ok()?.get_mut("spec")?.take();
+        spec.as_object_mut()?.retain(|field, _| field != "suspend" && field != "managedBy");
+        Some(spec)
+    });
+    old != new
+}

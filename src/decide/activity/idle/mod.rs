@@ -1,0 +1,132 @@
+//! `rayquota.dev/idle-timeout`: pausing a RayCluster that nobody uses.
+//!
+//! Every decision about it is here. The controller asks the dashboard, and takes the step.
+
+mod limit;
+#[cfg(test)]
+mod tests;
+
+use jiff::{SignedDuration, Timestamp};
+
+pub use limit::{Limit, ignored, limited_queues, review_edit};
+
+use crate::decide::event::{Event, Reason};
+use crate::decide::step::{Action, Step};
+use crate::model::api::{Ray, keys};
+use crate::model::claim::{Claim, Context, suspend};
+
+/// The warning comes a quarter of the limit before the pause, and no earlier than this.
+const LONGEST_NOTICE: SignedDuration = SignedDuration::from_mins(15);
+const SHORTEST_PACE: SignedDuration = SignedDuration::from_secs(2);
+const LONGEST_PACE: SignedDuration = SignedDuration::from_mins(1);
+
+/// What Ray is doing. All that is not known to be idle is busy.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Activity {
+    Busy,
+    /// With the time, by our clock, at which its last driver or job ended.
+    Idle {
+        last_used: Option<Timestamp>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Idleness {
+    pub since: Timestamp,
+    pub limit: Limit,
+    warned_at: Option<Timestamp>,
+}
+
+/// `None` unless the claim is a running cluster that has a limit, and was idle at the last look.
+pub fn idleness(claim: &Claim, context: &Context) -> Option<Idleness> {
+    let time = |key| claim.subject?.meta.annotation(key)?.parse().ok();
+    let (since, limit) = (time(keys::IDLE_SINCE)?, Limit::of(claim, context)?);
+    let idleness = Idleness { since, limit, warned_at: None };
+    // A warning that was given under a shorter limit named another time.
+    let warned_at = time(keys::IDLE_WARNED).filter(|time| *time >= idleness.warns_at());
+    Some(Idleness { warned_at, ..idleness })
+}
+
+impl Idleness {
+    fn notice(&self) -> SignedDuration {
+        SignedDuration::from_secs(self.limit.duration.as_secs() / 4).min(LONGEST_NOTICE)
+    }
+
+    fn warns_at(&self) -> Timestamp {
+        after(self.since, self.limit.duration - self.notice())
+    }
+
+    /// A warning that comes late, as when the limit is lowered, still gives its full notice.
+    pub fn pauses_at(&self, now: Timestamp) -> Timestamp {
+        after(self.warned_at.unwrap_or(self.warns_at().max(now)), self.notice())
+    }
+
+    fn next_step_at(&self, now: Timestamp) -> Timestamp {
+        if self.warned_at.is_some() { self.pauses_at(now) } else { self.warns_at() }
+    }
+}
+
+fn after(time: Timestamp, delay: SignedDuration) -> Timestamp {
+    time.checked_add(delay).unwrap_or(Timestamp::MAX)
+}
+
+/// When to ask the dashboard again.
+pub fn next_look(claim: &Claim, limit: Option<Limit>, context: &Context) -> Timestamp {
+    let now = context.now;
+    let pace = limit.map_or(LONGEST_PACE, |limit| limit.duration / 10);
+    let usual = after(now, pace.clamp(SHORTEST_PACE, LONGEST_PACE));
+    let due = idleness(claim, context).map(|idleness| idleness.next_step_at(now));
+    due.filter(|due| *due > now).map_or(usual, |due| due.min(usual))
+}
+
+/// The step that Ray's activity of this moment calls for.
+pub fn on_activity(claim: &Claim, activity: Activity, context: &Context) -> Option<Step> {
+    let (cluster, now) = (claim.subject?, context.now);
+    let (Activity::Idle { last_used }, Some(_)) = (activity, Limit::of(claim, context)) else {
+        let is_marked = keys::IDLE_MARKS.iter().any(|key| cluster.meta.annotation(key).is_some());
+        return is_marked
+            .then(|| Step::edit_ray(Action::NoteBusy, cluster, suspend::forget_idleness));
+    };
+    let Some(idle) = idleness(claim, context).filter(|idle| last_used <= Some(idle.since)) else {
+        return Some(Step::edit_ray(Action::NoteIdle, cluster, |cluster| {
+            suspend::forget_idleness(cluster);
+            cluster.meta.annotate(keys::IDLE_SINCE, next_second(now).to_string());
+        }));
+    };
+    if now < idle.next_step_at(now) {
+        None
+    } else if idle.warned_at.is_none() {
+        Some(warn(cluster, idle, next_second(now)))
+    } else {
+        Some(pause(cluster, idle))
+    }
+}
+
+/// Times are stored in whole seconds, and rounding must never bring a pause forward.
+fn next_second(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second() + i64::from(time.subsec_nanosecond() > 0))
+        .unwrap_or(time)
+}
+
+fn warn(cluster: &Ray, idle @ Idleness { since, limit, .. }: Idleness, now: Timestamp) -> Step {
+    let message = format!(
+        "Ray has been idle since {since}, and {limit}. Unless a driver connects or a job is submitted, it is paused at {}",
+        idle.pauses_at(now)
+    );
+    let note = |cluster: &mut Ray| cluster.meta.annotate(keys::IDLE_WARNED, now.to_string());
+    Step::edit_ray(Action::WarnIdle, cluster, note)
+        .with_event(Event::warning(Reason::Idle, message))
+}
+
+fn pause(cluster: &Ray, Idleness { since, limit, .. }: Idleness) -> Step {
+    let message = format!(
+        r#"Paused, because Ray has been idle since {since}, and {limit}. To resume it: kubectl patch raycluster {} -n {} --type merge -p '{{"spec":{{"suspend":false}}}}'"#,
+        cluster.meta.name, cluster.meta.namespace
+    );
+    let pause = |cluster: &mut Ray| {
+        cluster.meta.set_flag(keys::PAUSED, true);
+        suspend::turn_off(cluster);
+    };
+    Step::edit_ray(Action::PauseIdle, cluster, pause)
+        .with_event(Event::warning(Reason::IdlePaused, message))
+}

@@ -1,0 +1,41 @@
+//! Refusing at once what could never grow as it asks to.
+
+use crate::decide::edits::{Refusal, Review};
+use crate::model::api::{Kind, Ray};
+use crate::model::podsets::worker_set;
+
+impl Review<'_> {
+    /// Only what the write brings in counts, and a child's faults are its parent's.
+    pub fn refuse_bad_bursts(&self, before: Option<&Ray>) -> Result<(), Refusal> {
+        if self.request.parent.is_some() {
+            return Ok(());
+        }
+        let class = self
+            .object
+            .burst_class()
+            .filter(|class| before.and_then(Ray::burst_class) != Some(class));
+        let is_unknown = |class: &&str| {
+            self.context.catalog.priority(Kind::WorkloadPriorityClass, class).is_err()
+        };
+        if let Some(class) = class.filter(is_unknown) {
+            return Err(Refusal::UnknownBurstClass(class.to_owned()));
+        }
+        let known = before.map(|old| self.confined_groups(old)).unwrap_or_default();
+        let new =
+            self.confined_groups(&self.object).into_iter().find(|group| !known.contains(group));
+        new.map_or(Ok(()), |group| Err(Refusal::AutoscalesInOneDomain(group)))
+    }
+
+    /// The groups that an autoscaler would grow, and that must stay in one topology domain.
+    fn confined_groups(&self, ray: &Ray) -> Vec<String> {
+        let groups =
+            ray.worker_groups().iter().filter(|group| ray.autoscales() && group.has_range());
+        let confined = groups.filter(|group| self.is_confined(ray, &group.pod_set()));
+        confined.map(|group| group.group_name.clone()).collect()
+    }
+
+    pub fn is_confined(&self, ray: &Ray, pod_set: &str) -> bool {
+        let rules = self.context.rules(ray);
+        worker_set(ray, pod_set, &rules).is_some_and(|set| !set.can_burst())
+    }
+}

@@ -1,0 +1,197 @@
+//! One tree of queues: who waits in it, and which optional bursts stand in their way.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use crate::decide::quota::{Fit, Tree};
+use crate::model::api::{
+    ByFlavor, ClusterQueue, PodSet, Quantity, Resources, StopPolicy, Workload,
+};
+use crate::model::cache::Cache;
+use crate::model::catalog::Catalog;
+
+pub struct Pool<'a> {
+    catalog: &'a Catalog,
+    /// As Kueue charges it.
+    pub now: Tree<'a>,
+    /// Once what is evicted or deleted has left.
+    soon: Tree<'a>,
+    /// Those that are staying, in the order in which they give way.
+    optional: Vec<Holder<'a>>,
+    /// By ClusterQueue.
+    pending: BTreeMap<&'a str, Vec<&'a Workload>>,
+}
+
+struct Holder<'a> {
+    burst: &'a Workload,
+    queue: &'a ClusterQueue,
+    charge: ByFlavor,
+}
+
+#[derive(Clone, Copy)]
+pub struct Waiting<'a> {
+    pub workload: &'a Workload,
+    queue: &'a ClusterQueue,
+}
+
+impl<'a> Pool<'a> {
+    pub fn all(trees: impl Iterator<Item = &'a Tree<'a>>, cache: &'a Cache) -> Vec<Self> {
+        let catalog = &*cache.catalog;
+        let mut pools = Vec::new();
+        let mut homes: BTreeMap<&str, (usize, &ClusterQueue)> = BTreeMap::new();
+        for tree in trees {
+            homes.extend(
+                tree.queues().map(|queue| (queue.meta.name.as_str(), (pools.len(), queue))),
+            );
+            let (optional, pending) = Default::default();
+            pools.push(Self { catalog, now: tree.clone(), soon: tree.clone(), optional, pending });
+        }
+        for workload in cache.workloads() {
+            let home = catalog.cluster_queue_of(workload).and_then(|name| homes.get(name));
+            if let Some(&(index, queue)) = home
+                && let Some(pool) = pools.get_mut(index)
+            {
+                pool.add(workload, queue);
+            }
+        }
+        for pool in &mut pools {
+            // The smallest first, so that a small shortfall costs few workers.
+            pool.optional.sort_by_key(|Holder { burst, .. }| {
+                let pods: u32 = burst.spec.pod_sets.iter().map(|set| burst.held(set)).sum();
+                (burst.priority(), pods, Reverse(burst.reserved_at()))
+            });
+        }
+        pools
+    }
+
+    fn add(&mut self, workload: &'a Workload, queue: &'a ClusterQueue) {
+        let name = queue.meta.name.as_str();
+        if workload.is_in_line() && !workload.is_optional() {
+            self.pending.entry(name).or_default().push(workload);
+        } else if workload.uses_quota() {
+            let charge = workload.charge_by_flavor();
+            self.now.charge(name, &charge);
+            if !workload.is_revoked() {
+                self.soon.charge(name, &charge);
+                if workload.is_optional() {
+                    self.optional.push(Holder { burst: workload, queue, charge });
+                }
+            }
+        }
+    }
+
+    /// Those that Kueue would admit if it had the quota, and that are small enough for that.
+    pub fn line(&self) -> Vec<Waiting<'a>> {
+        let mut without_optional = self.soon.clone();
+        for holder in &self.optional {
+            without_optional.give_back(&holder.queue.meta.name, &holder.charge);
+        }
+        let mut line = Vec::new();
+        for queue in self.now.queues().filter(|queue| queue.spec.stop_policy == StopPolicy::None) {
+            let pending = self.pending.get(queue.meta.name.as_str()).into_iter().flatten().copied();
+            let weighed: Vec<&Workload> = if !queue.is_strict_fifo() {
+                // Kueue may leave one unanswered that is like another, and that one stands for it.
+                pending.filter(|workload| workload.refusal().is_some()).collect()
+            } else if queue.shares_admission_fairly() {
+                // Its first in line goes by past usage, which only Kueue knows.
+                Vec::new()
+            } else {
+                let candidates = pending.filter(|workload| self.may_be_admitted(workload, queue));
+                Vec::from_iter(candidates.min_by_key(|workload| workload.queue_order()))
+            };
+            let most = most_free(&without_optional, queue);
+            for workload in weighed {
+                if !exceeds(workload, &most)
+                    && !workload.is_refused_for_more_than_quota()
+                    && self.may_be_admitted(workload, queue)
+                {
+                    line.push(Waiting { workload, queue });
+                }
+            }
+        }
+        line.sort_by_key(|waiting| waiting.workload.queue_order());
+        line
+    }
+
+    fn may_be_admitted(&self, workload: &Workload, queue: &ClusterQueue) -> bool {
+        self.catalog.local_stop_policy(workload) == StopPolicy::None
+            && queue.selects(&self.catalog.namespace_labels(&workload.meta.namespace))
+    }
+
+    pub fn fits_now(&self, Waiting { workload, queue }: Waiting) -> bool {
+        self.fits(&workload.at_minimum(), queue, &self.now)
+    }
+
+    fn fits(&self, workload: &Workload, queue: &ClusterQueue, tree: &Tree) -> bool {
+        matches!(Fit::of(workload, queue, tree, self.catalog), Fit::Now(_))
+    }
+
+    /// The bursts that must go for it, besides what is leaving. `None` if all of them would not do.
+    pub fn victims(&self, Waiting { workload, queue }: Waiting) -> Option<Vec<&'a Workload>> {
+        let may_have_part = workload.spec.pod_sets.iter().any(|set| set.min_count.is_some());
+        match self.victims_for(workload, queue) {
+            None if may_have_part => self.victims_for(&workload.at_minimum(), queue),
+            victims => victims,
+        }
+    }
+
+    fn victims_for(&self, workload: &Workload, queue: &ClusterQueue) -> Option<Vec<&'a Workload>> {
+        let mut tree = self.soon.clone();
+        if self.fits(workload, queue, &tree) {
+            return Some(Vec::new());
+        }
+        // In such a queue a burst may wait with 1 less than its priority, so as not to preempt by age.
+        let may_be_lowered = workload.is_burst() && queue.spec.preemption.goes_by_age();
+        let priority = workload.priority().saturating_add(may_be_lowered.into());
+        let mut taken = Vec::new();
+        for holder in &self.optional {
+            let is_own_queue = holder.queue.meta.name == queue.meta.name;
+            if holder.burst.priority() <= priority && (is_own_queue || borrows(holder, &tree)) {
+                tree.give_back(&holder.queue.meta.name, &holder.charge);
+                taken.push(holder);
+            }
+        }
+        if !self.fits(workload, queue, &tree) {
+            return None;
+        }
+        // Spare as many as possible, beginning with those that give way last.
+        let mut victims = Vec::new();
+        for Holder { burst, queue: home, charge } in taken.into_iter().rev() {
+            tree.charge(&home.meta.name, charge);
+            if !self.fits(workload, queue, &tree) {
+                tree.give_back(&home.meta.name, charge);
+                victims.push(*burst);
+            }
+        }
+        Some(victims)
+    }
+}
+
+/// Within its nominal quota, a queue's workers give way to no other queue.
+fn borrows(Holder { queue, charge, .. }: &Holder, tree: &Tree) -> bool {
+    let borrowed = tree.used(&queue.meta.name).beyond(&queue.nominal());
+    charge.iter().any(|(flavor, resource, _)| borrowed.get(flavor, resource) > Quantity::ZERO)
+}
+
+/// What the queue could still take of each resource, in all its flavors together.
+fn most_free(tree: &Tree, queue: &ClusterQueue) -> Resources {
+    let mut total = Resources::default();
+    for (flavor, resource, _) in queue.nominal().iter() {
+        let free = tree.room(&queue.meta.name, flavor, resource).free.max(Quantity::ZERO);
+        total.add(&Resources::from_iter([(resource, free)]));
+    }
+    total
+}
+
+/// A quick way to rule out most of a long queue.
+fn exceeds(workload: &Workload, free: &Resources) -> bool {
+    let least_of_set = |set: &PodSet| {
+        let pods = set.min_count.unwrap_or(set.count);
+        match workload.status.pod_requests.iter().find(|request| request.name == set.name) {
+            Some(by_kueue) => by_kueue.resources.times(pods),
+            None => set.template.spec.requests().times(pods),
+        }
+    };
+    let least: Resources = workload.spec.pod_sets.iter().map(least_of_set).sum();
+    free.iter().any(|(resource, amount)| least.get(resource) > amount)
+}

@@ -1,0 +1,37 @@
+//! Applying the rules to one claim.
+
+use jiff::Timestamp;
+
+use super::bounds::Bounds;
+use super::{notices, rules};
+use crate::decide::event::Event;
+use crate::decide::step::Step;
+use crate::model::claim::{Claim, Context, Facts, Phase};
+
+#[derive(Debug)]
+pub struct Decision {
+    pub phase: Phase,
+    /// The most urgent first. Only one may be taken before the next decision.
+    pub steps: Vec<Step>,
+    /// What a user should know for as long as it holds.
+    pub notices: Vec<Event>,
+    /// When the decision could change with time alone.
+    pub wake_at: Option<Timestamp>,
+    pub(super) bounds: Option<Bounds>,
+}
+
+pub fn decide(claim: &Claim, context: &Context) -> Decision {
+    let facts = Facts::read(claim, context);
+    let mut steps = Vec::new();
+    let mut obstacle = None;
+    let mut deadlines = vec![facts.pods.changes_at, facts.demand.changes_at];
+    for (_, outcome) in rules::apply(&facts) {
+        steps.extend(outcome.steps);
+        obstacle = obstacle.or(outcome.obstacle);
+        deadlines.push(outcome.wake_at);
+    }
+    let (notices, next_notice) = notices::notices(&facts, obstacle);
+    deadlines.push(next_notice);
+    let wake_at = deadlines.into_iter().flatten().min();
+    Decision { phase: facts.phase, steps, notices, wake_at, bounds: Bounds::read(&facts) }
+}

@@ -51,7 +51,7 @@ for line in "version: $version" "appVersion: $version"; do
   grep -qxF "$line" manifests/chart/Chart.yaml || fail "manifests/chart/Chart.yaml must have $line, as Cargo.toml does"
 done
 grep -qF "image: rayquota:$version" manifests/install.yaml ||
-  fail "config/manager/deployment.yaml must name the image rayquota:$version; change it, and run hack/render.sh"
+  fail "manifests/install.yaml must name the image rayquota:$version; run hack/render.sh"
 
 if ((${#platforms[@]} == 0)); then
   cargo build --profile release-lto --locked

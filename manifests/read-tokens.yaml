@@ -2,6 +2,8 @@
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  labels:
+    app.kubernetes.io/name: rayquota
   name: rayquota-read-tokens
 rules:
 - apiGroups:
@@ -14,6 +16,8 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
+  labels:
+    app.kubernetes.io/name: rayquota
   name: rayquota-read-tokens
 roleRef:
   apiGroup: rbac.authorization.k8s.io

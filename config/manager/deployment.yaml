@@ -1,9 +1,13 @@
+# Rendered from manifests/chart/templates/deployment.yaml by hack/render.sh.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: rayquota
+  namespace: rayquota-system
+  labels:
+    app.kubernetes.io/name: rayquota
 spec:
-  # Both serve the webhook; the one that holds the Lease reconciles.
+  # All replicas serve the webhook; the one that holds the Lease reconciles.
   replicas: 2
   strategy:
     rollingUpdate:
@@ -17,22 +21,33 @@ spec:
         app.kubernetes.io/name: rayquota
     spec:
       serviceAccountName: rayquota
-      topologySpreadConstraints:
-        - maxSkew: 1
-          topologyKey: kubernetes.io/hostname
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: rayquota
-      # No runAsUser: the image names one, and OpenShift assigns its own.
       securityContext:
         runAsNonRoot: true
         seccompProfile:
           type: RuntimeDefault
+      topologySpreadConstraints:
+        - labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: rayquota
+          maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
       containers:
         - name: rayquota
-          image: rayquota:0.2.0
+          image: "rayquota:0.2.0"
           imagePullPolicy: IfNotPresent
+          resources:
+            limits:
+              memory: 1Gi
+            requests:
+              cpu: 50m
+              memory: 64Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
           args:
             - run
             - --config=/etc/rayquota/config.yaml
@@ -61,17 +76,6 @@ spec:
               port: probes
             periodSeconds: 2
             timeoutSeconds: 5
-          resources:
-            requests:
-              cpu: 50m
-              memory: 64Mi
-            limits:
-              memory: 1Gi
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
           volumeMounts:
             - name: config
               mountPath: /etc/rayquota

@@ -1,7 +1,10 @@
+# Rendered from manifests/chart/templates/cluster-role.yaml by hack/render.sh.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: rayquota
+  labels:
+    app.kubernetes.io/name: rayquota
 rules:
   # Delete: the cluster of a RayJob that is deleted, or evicted after it has ended; a cluster that
   # has drained; what the policy of a stopped job names; what Kueue's afterDeactivatedByKueue names.
@@ -80,6 +83,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: rayquota
+  labels:
+    app.kubernetes.io/name: rayquota
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole

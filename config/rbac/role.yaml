@@ -1,7 +1,11 @@
+# Rendered from manifests/chart/templates/role.yaml by hack/render.sh.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: rayquota
+  namespace: rayquota-system
+  labels:
+    app.kubernetes.io/name: rayquota
 rules:
   - apiGroups: [""]
     resources: [secrets]
@@ -19,6 +23,9 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: rayquota
+  namespace: rayquota-system
+  labels:
+    app.kubernetes.io/name: rayquota
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role

@@ -1,9 +1,11 @@
+# Rendered from manifests/chart/templates/view-roles.yaml by hack/render.sh.
 # What `rayquota status` reads in a namespace. The role `view` has pods and LimitRanges already.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: rayquota-view
   labels:
+    app.kubernetes.io/name: rayquota
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [ray.io]
@@ -16,12 +18,13 @@ rules:
     resources: [localqueues/pendingworkloads]
     verbs: [get]
 ---
-# What it reads outside any namespace. Only a ClusterRoleBinding can grant these.
+# What `rayquota status` reads outside any namespace. Only a ClusterRoleBinding can grant these.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: rayquota-view-queues
   labels:
+    app.kubernetes.io/name: rayquota
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [kueue.x-k8s.io]

@@ -1,7 +1,10 @@
+# Rendered from manifests/chart/templates/webhooks.yaml by hack/render.sh.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: rayquota
+  labels:
+    app.kubernetes.io/name: rayquota
 webhooks:
   - name: ray.rayquota.dev
     admissionReviewVersions: [v1]
@@ -17,9 +20,11 @@ webhooks:
         path: /mutate
     namespaceSelector:
       matchExpressions:
-        - key: kubernetes.io/metadata.name
-          operator: NotIn
-          values: [kube-system, rayquota-system]
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - rayquota-system
     rules:
       - apiGroups: [ray.io]
         apiVersions: [v1]
@@ -47,9 +52,11 @@ webhooks:
         path: /mutate
     namespaceSelector:
       matchExpressions:
-        - key: kubernetes.io/metadata.name
-          operator: NotIn
-          values: [kube-system, rayquota-system]
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - rayquota-system
     objectSelector:
       matchLabels:
         ray.io/originated-from-crd: RayJob
@@ -80,8 +87,9 @@ webhooks:
         apiVersions: [v1]
         resources: [jobs]
         operations: [CREATE]
-  # Records a deletion that it defers. rayquota gives this hook a random path, by which it knows the
-  # API server. The hook fails open because the error of one that fails closed shows users its path.
+  # deletion-request records a deletion that it defers. rayquota gives it a random path, by which it
+  # knows the API server. It fails open because the error of a hook that fails closed shows its path.
+  # drain fails closed: a deletion that slipped past would kill the jobs that it is to wait for.
   - name: deletion-request.rayquota.dev
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
@@ -92,9 +100,11 @@ webhooks:
         namespace: rayquota-system
     namespaceSelector:
       matchExpressions:
-        - key: kubernetes.io/metadata.name
-          operator: NotIn
-          values: [kube-system, rayquota-system]
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - rayquota-system
     rules:
       - apiGroups: [ray.io]
         apiVersions: [v1]
@@ -112,7 +122,6 @@ webhooks:
   - name: drain.rayquota.dev
     admissionReviewVersions: [v1]
     sideEffects: NoneOnDryRun
-    # A deletion that slipped past would kill the jobs that its user asked us to wait for.
     failurePolicy: Fail
     clientConfig:
       service:
@@ -121,9 +130,11 @@ webhooks:
         path: /mutate
     namespaceSelector:
       matchExpressions:
-        - key: kubernetes.io/metadata.name
-          operator: NotIn
-          values: [kube-system, rayquota-system]
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values:
+        - kube-system
+        - rayquota-system
     rules:
       - apiGroups: [ray.io]
         apiVersions: [v1]

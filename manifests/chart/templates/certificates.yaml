@@ -1,5 +1,6 @@
 {{- include "rayquota.fillDefaults" . -}}
 {{- if not .Values.certManager.enabled }}
+# Shipped empty, so that rayquota needs no right to create Secrets.
 apiVersion: v1
 kind: Secret
 metadata:

@@ -6,6 +6,7 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "rayquota.labels" . | nindent 4 }}
 spec:
+  # All replicas serve the webhook; the one that holds the Lease reconciles.
   replicas: {{ .Values.replicas }}
   strategy:
     rollingUpdate:
@@ -82,15 +83,3 @@ spec:
           secret:
             secretName: rayquota-webhook-tls
         {{- end }}
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: rayquota
-  namespace: {{ .Release.Namespace }}
-  labels: {{- include "rayquota.labels" . | nindent 4 }}
-spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels: {{- include "rayquota.labels" . | nindent 6 }}

@@ -1,5 +1,7 @@
 {{- include "rayquota.fillDefaults" . -}}
 {{- if .Values.readTokens.enabled }}
+# Lets rayquota ask the dashboard of a draining cluster that has token authentication. To grant it
+# in some namespaces only, bind the role there with RoleBindings instead.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

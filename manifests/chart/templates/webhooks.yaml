@@ -2,7 +2,6 @@
 {{- $account := printf "system:serviceaccount:%s:rayquota" .Release.Namespace }}
 {{- $outsideSystem := dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" (list "kube-system" .Release.Namespace) }}
 {{- $namespaces := include "rayquota.narrowed" (list . (dict "matchExpressions" (list $outsideSystem))) }}
-{{- /* config/webhook/webhooks.yaml gives the reason for each setting. */}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -16,7 +15,9 @@ webhooks:
   - name: ray.rayquota.dev
     admissionReviewVersions: [v1]
     sideEffects: None
+    # While rayquota is down, nothing may start or grow unseen.
     failurePolicy: Fail
+    # A later webhook may add the queue label, or a container.
     reinvocationPolicy: IfNeeded
     clientConfig:
       service:
@@ -30,8 +31,10 @@ webhooks:
         resources: [rayclusters, rayjobs, rayservices]
         operations: [CREATE, UPDATE]
     matchConditions:
+      # KubeRay must be able to finish a deletion without us.
       - name: not-terminating
         expression: oldObject == null || !has(oldObject.metadata.deletionTimestamp)
+      # Our own writes come here only to keep a server-side applier's fields its own.
       - name: not-ours
         expression: >-
           request.userInfo.username != '{{ $account }}'
@@ -62,6 +65,7 @@ webhooks:
   - name: redis-cleanup.rayquota.dev
     admissionReviewVersions: [v1]
     sideEffects: None
+    # Cleanup must never wait for us.
     failurePolicy: Ignore
     timeoutSeconds: 3
     clientConfig:
@@ -80,6 +84,9 @@ webhooks:
         apiVersions: [v1]
         resources: [jobs]
         operations: [CREATE]
+  # deletion-request records a deletion that it defers. rayquota gives it a random path, by which it
+  # knows the API server. It fails open because the error of a hook that fails closed shows its path.
+  # drain fails closed: a deletion that slipped past would kill the jobs that it is to wait for.
   {{- range $hook := list "deletion-request" "drain" }}
   - name: {{ $hook }}.rayquota.dev
     admissionReviewVersions: [v1]

@@ -3,85 +3,72 @@
 use std::collections::BTreeSet;
 
 use futures::future::try_join_all;
-use itertools::Itertools;
+use itertools::{Itertools, iproduct};
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SubjectAccessReview,
 };
 use serde_json::Value;
 
-use super::neighbours::{KUBERAY_DEPLOYMENT, KUEUE_CONFIG_MAP, KUEUE_DEPLOYMENT};
 use crate::client::watch::Source;
 use crate::client::{ApiClient, Error};
-use crate::controller::lease::LEASE;
-use crate::controller::webhook::certificates::{SECRET, WEBHOOK_CONFIGURATION};
 use crate::model::api::{Kind, items};
+use crate::model::input;
 
-const WORKLOAD_CRD: &str = "workloads.kueue.x-k8s.io";
-const SERVICE_CRD: &str = "rayservices.ray.io";
-const LEASE_GROUP: &str = "coordination.k8s.io";
-const ADMISSION_GROUP: &str = "admissionregistration.k8s.io";
+/// The controller checks for the permissions that the shipped roles grant it.
+const CLUSTER_ROLE: &[u8] = include_bytes!("../../../config/rbac/cluster-role.yaml");
+const ROLE: &[u8] = include_bytes!("../../../config/rbac/role.yaml");
+const EMBEDDED_ROLE: &[u8] = include_bytes!("../../../config/embedded/cluster-role.yaml");
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Permission {
-    pub group: &'static str,
-    pub resource: &'static str,
-    pub verb: &'static str,
-    /// Empty for all objects.
-    pub name: &'static str,
+    group: String,
+    resource: String,
+    verb: String,
+    /// The name of one object, or empty for all objects.
+    name: String,
+    /// Whether it is needed only in rayquota's own namespace.
+    is_namespaced: bool,
 }
 
 impl std::fmt::Display for Permission {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let group =
-            if self.group.is_empty() { String::new() } else { format!(" in {}", self.group) };
-        write!(f, "{} {}{group}", self.verb, [self.resource, self.name].join(" ").trim_end())
+        write!(f, "{} {}", self.verb, self.resource)?;
+        if !self.name.is_empty() {
+            write!(f, " {}", self.name)?;
+        }
+        if !self.group.is_empty() {
+            write!(f, " in {}", self.group)?;
+        }
+        Ok(())
     }
 }
 
-/// Exactly what the shipped roles grant.
-pub fn permissions(embedded: bool) -> BTreeSet<Permission> {
-    type Verbs = &'static [&'static str];
-    let of_kind = |kind: Kind, verbs: Verbs| (kind.group(), kind.plural(), verbs, "");
-    let kueue = Kind::Workload.group();
-    let watched = Source::all(!embedded).into_iter();
-    let mut rules = watched.map(|source| of_kind(source.kind, &["list", "watch"])).collect_vec();
-    rules.extend(Kind::RAY.map(|kind| of_kind(kind, &["get", "patch", "delete"])));
-    rules.extend([
-        of_kind(Kind::Workload, &["get", "create", "patch", "delete"]),
-        of_kind(Kind::Pod, &["patch", "delete"]),
-        of_kind(Kind::Job, &["patch"]),
-        of_kind(Kind::Namespace, &["get"]),
-        of_kind(Kind::LocalQueue, &["get"]),
-        of_kind(Kind::ClusterQueue, &["get"]),
-        of_kind(Kind::WorkloadPriorityClass, &["get"]),
-        (ADMISSION_GROUP, "validatingwebhookconfigurations", &["list"], ""),
-        ("", "configmaps", &["get"], KUEUE_CONFIG_MAP),
-        ("apps", "deployments", &["get"], KUEUE_DEPLOYMENT),
-        ("apps", "deployments", &["list"], KUBERAY_DEPLOYMENT),
-        ("authorization.k8s.io", "subjectaccessreviews", &["create"], ""),
-        (kueue, "workloads/status", &["patch"], ""),
-        ("events.k8s.io", "events", &["get", "create"], ""),
-        ("", "events", &["list"], ""),
-        ("apiextensions.k8s.io", "customresourcedefinitions", &["get"], WORKLOAD_CRD),
-        ("apiextensions.k8s.io", "customresourcedefinitions", &["get"], SERVICE_CRD),
-        (
-            ADMISSION_GROUP,
-            "mutatingwebhookconfigurations",
-            &["get", "patch"],
-            WEBHOOK_CONFIGURATION,
-        ),
-        ("", "secrets", &["get", "patch"], SECRET),
-        (LEASE_GROUP, "leases", &["create"], ""),
-        (LEASE_GROUP, "leases", &["get", "update"], LEASE),
-    ]);
+fn permissions(embedded: bool) -> BTreeSet<Permission> {
+    let mut files = vec![CLUSTER_ROLE, ROLE];
     if embedded {
-        rules.push((kueue, "clusterqueues/status", &["patch"], ""));
+        files.push(EMBEDDED_ROLE);
     }
-    let each = rules.into_iter().flat_map(|(group, resource, verbs, name)| {
-        verbs.iter().map(move |verb| Permission { group, resource, verb, name })
-    });
-    each.collect()
+    let texts = |list: &Value| -> Vec<String> {
+        items(list).filter_map(Value::as_str).map(str::to_owned).collect()
+    };
+    let mut all = BTreeSet::new();
+    for role in files.into_iter().flat_map(input::documents).flatten() {
+        let is_namespaced = role["kind"] == "Role";
+        for rule in items(&role["rules"]) {
+            let mut names = texts(&rule["resourceNames"]);
+            if names.is_empty() {
+                names.push(String::new());
+            }
+            let groups = texts(&rule["apiGroups"]);
+            for (group, resource, verb, name) in
+                iproduct!(groups, texts(&rule["resources"]), texts(&rule["verbs"]), names)
+            {
+                all.insert(Permission { group, resource, verb, name, is_namespaced });
+            }
+        }
+    }
+    all
 }
 
 /// Whose permissions to check.
@@ -95,12 +82,12 @@ async fn is_allowed(
     api: &ApiClient,
     subject: Subject,
     home: &str,
-    permission: Permission,
+    permission: &Permission,
 ) -> Result<bool, Error> {
-    let Permission { group, resource, verb, name } = permission;
+    let Permission { group, resource, verb, name, is_namespaced } = permission;
     let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
     let attributes = Some(ResourceAttributes {
-        namespace: matches!(resource, "secrets" | "leases").then(|| home.to_owned()),
+        namespace: if *is_namespaced { Some(home.to_owned()) } else { None },
         group: Some(group.to_owned()),
         resource: Some(resource.to_owned()),
         subresource: Some(subresource.to_owned()),
@@ -115,7 +102,8 @@ async fn is_allowed(
             api.all().create(&review).await?.status
         }
         Subject::ServiceAccount => {
-            let (mut review, accounts) = (SubjectAccessReview::default(), "system:serviceaccounts");
+            let mut review = SubjectAccessReview::default();
+            let accounts = "system:serviceaccounts";
             let groups = ["system:authenticated", accounts, &format!("{accounts}:{home}")];
             review.spec.user = Some(format!("system:serviceaccount:{home}:rayquota"));
             review.spec.groups = Some(groups.map(String::from).into());
@@ -135,19 +123,23 @@ pub async fn missing_permissions(
     let mut missing = Vec::new();
     for some in Vec::from_iter(permissions(embedded)).chunks(4) {
         let answers =
-            try_join_all(some.iter().map(|one| is_allowed(api, subject, home, *one))).await?;
-        missing
-            .extend(some.iter().zip(answers).filter(|(_, allowed)| !allowed).map(|(one, _)| one));
+            try_join_all(some.iter().map(|one| is_allowed(api, subject, home, one))).await?;
+        for (permission, is_allowed) in some.iter().zip(answers) {
+            if !is_allowed {
+                missing.push(permission.clone());
+            }
+        }
     }
     Ok(missing)
 }
 
 pub fn describe_missing(user: &str, missing: &[Permission], embedded: bool) -> Option<String> {
+    if missing.is_empty() {
+        return None;
+    }
     let list = missing.iter().join(", ");
     let also = if embedded { " and manifests/embedded.yaml" } else { "" };
-    (!list.is_empty()).then(|| {
-        format!("{user} may not {list}; upgrade the chart, or apply manifests/install.yaml{also}")
-    })
+    Some(format!("{user} may not {list}; upgrade the chart, or apply manifests/install.yaml{also}"))
 }
 
 /// One line for each project whose CRDs are missing or too old.
@@ -176,41 +168,38 @@ pub async fn own_username(api: &ApiClient) -> Result<String, Error> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use support::stand_in::{items, text};
+    use crate::controller::lease::LEASE;
+    use crate::controller::startup::neighbours::{
+        KUBERAY_DEPLOYMENT, KUEUE_CONFIG_MAP, KUEUE_DEPLOYMENT,
+    };
+    use crate::controller::webhook::certificates::{SECRET, WEBHOOK_CONFIGURATION};
 
-    fn granted(manifest: &[u8]) -> BTreeSet<String> {
-        let mut all = BTreeSet::new();
-        for document in crate::model::input::documents(manifest).into_iter().map(Result::unwrap) {
-            if text(&document["metadata"]["name"]).starts_with("rayquota-view") {
-                continue;
-            }
-            for rule in items(&document["rules"]) {
-                let (group, unnamed) = (text(&rule["apiGroups"][0]), vec![Value::Null]);
-                let names = rule["resourceNames"].as_array().unwrap_or(&unnamed).iter().map(text);
-                for (resource, name) in items(&rule["resources"]).iter().cartesian_product(names) {
-                    all.extend(
-                        items(&rule["verbs"])
-                            .iter()
-                            .map(|verb| [group, text(resource), text(verb), name].join(" ")),
-                    );
-                }
+    #[test]
+    fn the_shipped_roles_grant_what_is_watched_and_what_is_read_by_name() {
+        let granted = permissions(false);
+        let find = |verb: &str, resource: &str, name: &str| {
+            let mut all = granted.iter();
+            let found = all.find(|p| p.verb == verb && p.resource == resource && p.name == name);
+            found.unwrap_or_else(|| panic!("no role grants {verb} {resource} {name}"))
+        };
+        for source in Source::all(true) {
+            for verb in ["list", "watch"] {
+                assert_eq!(find(verb, source.kind.plural(), "").group, source.kind.group());
             }
         }
-        all
+        assert!(find("update", "leases", LEASE).is_namespaced);
+        assert!(find("patch", "secrets", SECRET).is_namespaced);
+        assert!(
+            !find("patch", "mutatingwebhookconfigurations", WEBHOOK_CONFIGURATION).is_namespaced
+        );
+        assert!(!find("get", "configmaps", KUEUE_CONFIG_MAP).is_namespaced);
+        assert!(!find("get", "deployments", KUEUE_DEPLOYMENT).is_namespaced);
+        assert!(!find("list", "deployments", KUBERAY_DEPLOYMENT).is_namespaced);
     }
 
     #[test]
-    fn the_shipped_roles_grant_what_is_checked_and_no_more() {
-        let needed = |embedded| {
-            permissions(embedded)
-                .iter()
-                .map(|p| [p.group, p.resource, p.verb, p.name].join(" "))
-                .collect::<BTreeSet<_>>()
-        };
-        assert_eq!(granted(include_bytes!("../../../manifests/install.yaml")), needed(false));
-        assert_eq!(
-            granted(include_bytes!("../../../manifests/embedded.yaml")),
-            &needed(true) - &needed(false)
-        );
+    fn embedded_admission_needs_one_more_permission() {
+        let more = &permissions(true) - &permissions(false);
+        assert_eq!(more.iter().join(", "), "patch clusterqueues/status in kueue.x-k8s.io");
     }
 }

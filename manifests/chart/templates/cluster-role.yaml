@@ -2,6 +2,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: rayquota
+  labels: {{- include "rayquota.labels" . | nindent 4 }}
 rules:
   # Delete: the cluster of a RayJob that is deleted, or evicted after it has ended; a cluster that
   # has drained; what the policy of a stopped job names; what Kueue's afterDeactivatedByKueue names.
@@ -80,6 +81,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: rayquota
+  labels: {{- include "rayquota.labels" . | nindent 4 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -87,4 +89,4 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: rayquota
-    namespace: rayquota-system
+    namespace: {{ .Release.Namespace }}

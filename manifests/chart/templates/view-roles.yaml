@@ -4,6 +4,7 @@ kind: ClusterRole
 metadata:
   name: rayquota-view
   labels:
+    {{- include "rayquota.labels" . | nindent 4 }}
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [ray.io]
@@ -16,12 +17,13 @@ rules:
     resources: [localqueues/pendingworkloads]
     verbs: [get]
 ---
-# What it reads outside any namespace. Only a ClusterRoleBinding can grant these.
+# What `rayquota status` reads outside any namespace. Only a ClusterRoleBinding can grant these.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: rayquota-view-queues
   labels:
+    {{- include "rayquota.labels" . | nindent 4 }}
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [kueue.x-k8s.io]

@@ -2,6 +2,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: rayquota
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "rayquota.labels" . | nindent 4 }}
 rules:
   - apiGroups: [""]
     resources: [secrets]
@@ -19,6 +21,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: rayquota
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "rayquota.labels" . | nindent 4 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -26,4 +30,4 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: rayquota
-    namespace: rayquota-system
+    namespace: {{ .Release.Namespace }}

@@ -1,15 +1,15 @@
-//! What each rule does, by example. Each file here tests the rules of the file with its name.
+//! What each rule does, by example. Each file here tests the rules for one topic.
 //!
 //! A test builds a [`Scene`], and compares a rule's outcome with a snapshot: the phase, then each step
 //! with what it would change. After a change that is meant, `cargo insta review` updates the snapshots.
 
 mod adoption;
-mod dispatch;
 mod freshness;
 mod gates;
 mod growth;
 mod housekeeping;
 mod job;
+mod multikueue;
 mod outcome;
 mod queueing;
 mod releasing;

@@ -79,7 +79,7 @@ impl Wait {
         }
         match (board.cache.cluster_queue(name), board.forest.tree(name)) {
             (Some(queue), Some(tree)) => {
-                Case { board, workload: &waiting.at_minimum(), queue, tree }
+                Case { board, workload: &waiting.at_min_counts(), queue, tree }
                     .explain(&mut wait, most_holders);
             }
             (Some(_), None) => wait.cannot_tell(COHORT_CYCLE),

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Webhook;
 use super::protocol::{Admission, Denial};
-use crate::decide::multikueue::edits::Dispatch;
+use crate::decide::edits::Dispatch;
 use crate::model::api::names::is_dns_subdomain;
 use crate::model::api::{Kind, Object, Ray, Target, keys};
 use crate::model::cache::Cache;

@@ -2,12 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::decide::edits::{Refusal, Request, Review};
-use crate::model::api::{Kind, Pod, Ray, Role, Started, WorkerGroup};
+use crate::decide::edits::{MOST_WAITING_PODS, Refusal, Request, Review};
+use crate::model::api::{Kind, Pod, Ray, Role, StartRecord, WorkerGroup};
 use crate::model::claim::{Pods, suspend};
-
-/// KubeRay makes every pod that a cluster asks for, with or without quota, as fast as it can.
-pub const MOST_WAITING_PODS: u64 = 10_000;
 
 fn total(ray: &Ray, pods_of: impl Fn(&WorkerGroup) -> u32) -> u64 {
     ray.worker_groups().iter().map(|group| u64::from(pods_of(group))).sum()
@@ -103,7 +100,7 @@ impl Review<'_> {
             has_named |= !group.workers_to_delete().is_empty();
         }
         if has_named {
-            suspend::place(&mut self.object, &Started { named_workers: true, ..started });
+            suspend::place(&mut self.object, &StartRecord { named_workers: true, ..started });
         }
     }
 }

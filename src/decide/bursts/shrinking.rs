@@ -9,7 +9,7 @@ use crate::decide::event::{Event, Reason};
 use crate::decide::outcome::Outcome;
 use crate::decide::step::{Action, Step};
 use crate::decide::workloads::{discard, requeue};
-use crate::model::api::{Condition, Kind, Pod, Ray, Started, Verb, WorkerGroup, Write, keys};
+use crate::model::api::{Condition, Kind, Pod, Ray, StartRecord, Verb, WorkerGroup, Write, keys};
 use crate::model::claim::{Deadline, Facts, Phase, Share, suspend};
 
 /// What made an admission check reject a burst, such as a lack of machines, is likely to last a while.
@@ -138,7 +138,7 @@ pub fn forget_deleted_workers(Facts { claim, .. }: &Facts) -> Option<Step> {
                 group.set_workers_to_delete(Vec::new());
             }
         }
-        suspend::place(cluster, &Started { named_workers: false, ..started });
+        suspend::place(cluster, &StartRecord { named_workers: false, ..started });
     }))
 }
 

@@ -3,7 +3,8 @@
 use json_patch::Patch;
 use serde_json::{Map, Value};
 
-use super::{Manifest, second_pass};
+use super::manifest::Manifest;
+use super::second_pass;
 use crate::model::api::{DecodeError, Kind, Quantity, Ray, decode, difference};
 use crate::model::validation::{self, cluster_spec};
 
@@ -14,8 +15,10 @@ pub struct Change {
     pub new: Ray,
     /// Set if the write applies a whole manifest, as opposed to changing some fields.
     pub manifest: Option<Manifest>,
-    /// Why KubeRay would reject the old object, and the new one.
-    pub(super) objections: (Vec<String>, Vec<String>),
+    /// Why KubeRay would reject the old object.
+    pub(super) old_objections: Vec<String>,
+    /// Why KubeRay would reject the new object.
+    pub(super) new_objections: Vec<String>,
     /// Whether it changes the spec of the cluster, in more than `suspend`.
     pub(super) edits_cluster: bool,
     /// What our patch applies to.
@@ -41,10 +44,8 @@ impl Change {
             old: old.map(|old| Ray::decode(kind, old)).transpose()?,
             new: Ray::decode(kind, new)?,
             manifest: old.and_then(|old| Manifest::detect(old, new, manager)),
-            objections: (
-                old_whole.as_ref().map(objections).unwrap_or_default(),
-                objections(&whole),
-            ),
+            old_objections: old_whole.as_ref().map(objections).unwrap_or_default(),
+            new_objections: objections(&whole),
             edits_cluster: old_whole.is_some_and(|old| meaning(&old) != meaning(&whole)),
             received: Ray::decode(kind, received)?,
             has_status: whole["status"].is_object(),

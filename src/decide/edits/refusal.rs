@@ -1,9 +1,11 @@
 //! Why the webhook refuses a write. Each message gives the cause and the fix.
 
-use crate::decide::bursts::replicas::MOST_WAITING_PODS;
 use crate::model::api::{Resources, Target, keys};
 use crate::model::duration::NotADuration;
 use crate::model::podsets::{Fault, Growth};
+
+/// KubeRay makes every pod that a cluster asks for, with or without quota, as fast as it can.
+pub const MOST_WAITING_PODS: u64 = 10_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {

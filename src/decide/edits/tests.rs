@@ -3,8 +3,9 @@ use support::shapes::*;
 use support::stand_in::merged;
 
 use super::*;
-use crate::model::api::{LocalQueue, Setting, Target};
+use crate::model::api::{Kind, LocalQueue, Setting, Target, keys};
 use crate::model::catalog::Catalog;
+use crate::model::claim::Context;
 use crate::model::config::Config;
 use crate::model::podsets::tests::decoded;
 

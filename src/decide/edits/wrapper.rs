@@ -3,18 +3,9 @@
 //! We leave such an object alone. Anyone can write an owner reference, though, so the webhook checks
 //! each one, and marks the object as ours to queue if the wrapper does not pay for it.
 
-use super::{Refusal, Request};
+use super::{Refusal, Request, Wrapper};
 use crate::model::api::{Object, PodSet, Ray, Resources, WorkerGroup};
 use crate::model::claim::Context;
-
-/// What is known of the owner that a write names.
-#[derive(Default)]
-pub struct Wrapper {
-    /// Whether the write's author may update the owner's status, as only its controller may.
-    pub is_author: bool,
-    /// The owner's Workloads and Ray objects.
-    pub contents: Vec<Object>,
-}
 
 /// The pods as their user wrote them, which is all that a wrapper counts.
 fn size(ray: &Ray) -> Resources {

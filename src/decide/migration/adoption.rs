@@ -3,7 +3,7 @@
 use crate::decide::event::{Event, Reason};
 use crate::decide::step::{Action, Step};
 use crate::decide::workloads::add_finalizer;
-use crate::model::api::{Kind, Placement, Ray, Started, Template, Workload, keys};
+use crate::model::api::{Kind, Placement, Ray, StartRecord, Template, Workload, keys};
 use crate::model::claim::{Facts, desired_workload, suspend};
 
 /// Puts our label and finalizer on a Workload that somebody else made for the claim.
@@ -55,7 +55,7 @@ pub fn record_start(Facts { claim, subject, reservation, .. }: &Facts) -> Option
     // A service outlives the claims of its clusters.
     let uid = if ray.kind() == Kind::RayService { &ray.meta.uid } else { &claim.id.uid };
     let added = ray.started().map(|started| started.added).unwrap_or_default();
-    let mut started = Started { claim: uid.clone(), added, ..Started::default() };
+    let mut started = StartRecord { claim: uid.clone(), added, ..StartRecord::default() };
     Some(Step::edit_ray(Action::RecordStart, ray, |ray| {
         ray.edit_templates(|name, template| {
             if core.is_adopted()

@@ -22,7 +22,7 @@ pub struct Placement {
 /// The value of the [`STARTED`](super::keys::STARTED) annotation.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Started {
+pub struct StartRecord {
     pub claim: String,
     /// By PodSet name. Holds nothing that the user had written too.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -30,15 +30,15 @@ pub struct Started {
     /// It was running before it was ours, and the record is only for the gates on its growth.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unadmitted: bool,
-    /// It is a job's cluster whose `replicas` we have lowered until the job is submitted.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub at_minimum: bool,
+    /// We have lowered the `replicas` of this job's cluster until the job is submitted.
+    #[serde(default, rename = "atMinimum", skip_serializing_if = "std::ops::Not::not")]
+    pub is_held_at_minimum: bool,
     /// We have put names in `workersToDelete`, and take them out once those pods are gone.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub named_workers: bool,
 }
 
-impl Started {
+impl StartRecord {
     /// Makes the PodSet's new pods wait for us. A pod takes no gate later, so it gets the one for
     /// topology too, and we lift that if its flavor has none.
     pub fn gate(&mut self, pod_set: &str) -> &mut Placement {

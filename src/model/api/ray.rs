@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    ClusterSpec, Condition, DecodeError, Kind, Meta, Role, Started, StringMap, Target, Template,
-    WorkerGroup, decode, keys,
+    ClusterSpec, Condition, DecodeError, Kind, Marks, Meta, Role, StartRecord, StringMap, Target,
+    Template, WorkerGroup, decode, keys,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -168,6 +168,10 @@ impl Ray {
         Target::for_object(self.kind(), &self.meta)
     }
 
+    pub fn marks(&self) -> Marks<'_> {
+        Marks::read(&self.meta)
+    }
+
     pub fn job(&self) -> Option<&JobSpec> {
         match &self.spec {
             Spec::Job(job) => Some(job),
@@ -283,7 +287,7 @@ impl Ray {
         let mut conditions = self.status.conditions.iter();
         match conditions.find(|condition| condition.reason == "ValidationFailed") {
             Some(condition) => Some(&condition.message),
-            None => self.meta.annotation(keys::REJECTED),
+            None => self.marks().rejected,
         }
     }
 
@@ -337,9 +341,11 @@ impl Ray {
 
     /// Whether its `replicas` are what an autoscaler asked for, and no longer what its user wrote.
     pub fn was_autoscaled(&self) -> bool {
-        let has_run =
-            self.meta.has_flag(keys::AUTOSCALED) || self.meta.annotation(keys::STARTED).is_some();
-        self.kind() == Kind::RayCluster && self.autoscales() && has_run
+        if self.kind() != Kind::RayCluster || !self.autoscales() {
+            return false;
+        }
+        let marks = self.marks();
+        marks.was_autoscaled || marks.start_record.is_some()
     }
 
     pub fn burst_class(&self) -> Option<&str> {
@@ -362,7 +368,7 @@ impl Ray {
         names.into_iter().flatten().find(|name| !name.is_empty())
     }
 
-    pub fn started(&self) -> Option<Started> {
+    pub fn started(&self) -> Option<StartRecord> {
         serde_json::from_str(self.meta.annotation(keys::STARTED)?).ok()
     }
 

@@ -268,8 +268,8 @@ impl Workload {
         })
     }
 
-    /// The least of it that Kueue may admit.
-    pub fn at_minimum(&self) -> Self {
+    /// The Workload with each PodSet at its `minCount`, which is the least that Kueue may admit.
+    pub fn at_min_counts(&self) -> Self {
         let mut least = self.clone();
         for set in &mut least.spec.pod_sets {
             set.count = set.min_count.unwrap_or(set.count);

@@ -142,12 +142,14 @@ impl Context<'_> {
     pub fn is_wrapped(&self, ray: &Ray, parent: Option<&Ray>) -> bool {
         let has_wrapper = self.wrapper(ray).is_some()
             || parent.is_some_and(|parent| self.is_wrapped(parent, None));
-        has_wrapper && !ray.meta.has_flag(keys::OUTSIDE_WRAPPER) && !has_our_marks(ray)
+        has_wrapper && !ray.marks().is_outside_wrapper && !has_our_marks(ray)
     }
 }
 
 fn has_our_marks(ray: &Ray) -> bool {
-    let marks = [keys::STARTED, keys::PARKED_POLICY, keys::PARKED_TIMEOUT];
-    marks.iter().any(|key| ray.meta.annotation(key).is_some())
+    let marks = ray.marks();
+    marks.start_record.is_some()
+        || marks.parked_policy.is_some()
+        || marks.parked_timeout.is_some()
         || ray.meta.has_finalizer(keys::CLEANUP_FINALIZER)
 }

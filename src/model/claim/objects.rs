@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::model::api::{Kind, Pod, Ray, Target, Workload, keys};
+use crate::model::api::{Kind, Pod, Ray, Target, Workload};
 use crate::model::slices;
 
 /// A claim is named after its subject's UID, and so it outlives the subject.
@@ -113,7 +113,7 @@ impl<'a> Claim<'a> {
 
     /// Whether the user has asked for a fresh start after Kueue deactivated this Workload.
     pub fn is_given_up(&self, workload: &Workload) -> bool {
-        let resumed = self.subject.and_then(|subject| subject.meta.annotation(keys::RESUMED));
+        let resumed = self.subject.and_then(|subject| subject.marks().resumed);
         workload.deactivation_by_kueue().is_some() && resumed == Some(&workload.meta.uid)
     }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::model::api::{JobSpec, Kind, Ray, Role, Spec, Started, keys};
+use crate::model::api::{JobSpec, Kind, Ray, Role, Spec, StartRecord, keys};
 
 /// What a RayJob does when it ends.
 #[serde_with::skip_serializing_none]
@@ -23,7 +23,7 @@ impl Policy {
     }
 
     pub fn parked_on(ray: &Ray) -> Option<Self> {
-        serde_json::from_str(ray.meta.annotation(keys::PARKED_POLICY)?).ok()
+        serde_json::from_str(ray.marks().parked_policy?).ok()
     }
 
     pub fn set_on(self, ray: &mut Ray) {
@@ -60,7 +60,7 @@ pub fn turn_off(ray: &mut Ray) {
     }
 }
 
-pub fn turn_on(ray: &mut Ray, started: &Started) {
+pub fn turn_on(ray: &mut Ray, started: &StartRecord) {
     unpark(ray);
     remove_kueues_gates(ray);
     place(ray, started);
@@ -75,7 +75,7 @@ pub fn forget_idleness(ray: &mut Ray) {
     ray.meta.annotations.retain(|key, _| !keys::IDLE_MARKS.contains(&key));
 }
 
-pub fn place(ray: &mut Ray, started: &Started) {
+pub fn place(ray: &mut Ray, started: &StartRecord) {
     ray.edit_templates(|set, template| {
         if let Some(placement) = started.added.get(set) {
             placement.add_to(template);
@@ -92,7 +92,7 @@ pub fn unplace(ray: &mut Ray) {
     ray.meta.annotations.remove(keys::STARTED);
 }
 
-pub fn remove_placement(ray: &mut Ray, started: &Started) {
+pub fn remove_placement(ray: &mut Ray, started: &StartRecord) {
     ray.edit_templates(|set, template| {
         if let Some(placement) = started.added.get(set) {
             placement.remove_from(template);
@@ -144,10 +144,10 @@ pub fn has_kueues_gates(cluster: &Ray) -> bool {
 }
 
 /// The cluster's record, or one that only notes its gates, if it was running before it was ours.
-pub fn record_for_gates(cluster: &Ray) -> Started {
-    cluster.started().unwrap_or_else(|| Started {
+pub fn record_for_gates(cluster: &Ray) -> StartRecord {
+    cluster.started().unwrap_or_else(|| StartRecord {
         claim: cluster.claim(),
         unadmitted: true,
-        ..Started::default()
+        ..StartRecord::default()
     })
 }

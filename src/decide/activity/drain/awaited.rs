@@ -3,9 +3,9 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::api::{Ray, keys};
+use crate::model::api::Ray;
 
-/// The value of the [`AWAITED`](keys::AWAITED) annotation: the last word from the dashboard.
+/// The value of the `rayquota.dev/awaited` annotation: the last word from the dashboard.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Awaited {
@@ -30,6 +30,6 @@ impl Awaited {
     }
 
     pub fn by(cluster: &Ray) -> Option<Self> {
-        serde_json::from_str(cluster.meta.annotation(keys::AWAITED)?).ok()
+        serde_json::from_str(cluster.marks().awaited?).ok()
     }
 }

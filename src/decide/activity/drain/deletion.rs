@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::model::api::keys::{AWAITED, DELETION_REQUESTED, DRAIN_FINALIZER};
+use crate::model::api::keys::{DELETION_REQUESTED, DRAIN_FINALIZER};
 use crate::model::api::{Kind, Ray, Write};
 use crate::model::claim::Context;
 
@@ -44,24 +44,24 @@ fn record(cluster: &Ray, now: Timestamp) -> Write {
     Write::unversioned(cluster.target(), &cluster.meta.uid, patch)
 }
 
-/// A user may take a deletion request back, and never make or alter one by hand. This puts it back
-/// on the object as it will be stored, and returns a warning if there is one.
-pub fn review_edit(old: Option<&Ray>, new: &Ray, stored: &mut Ray) -> Option<String> {
-    if let Some(old) = old.filter(|old| old.is_deletion_deferred()) {
-        if new.meta.annotation(DELETION_REQUESTED).is_none() {
-            return Some(format!("the deletion of {old} is cancelled"));
-        }
-        let ours = old.meta.annotations.only(|key| [DELETION_REQUESTED, AWAITED].contains(&key));
-        stored.meta.annotations.extend(&ours);
+/// The warning for a write that cancels a deferred deletion, or puts the finalizer on the wrong object.
+pub fn review_edit(old: Option<&Ray>, new: &Ray) -> Option<String> {
+    if let Some(old) = old
+        && old.is_deletion_deferred()
+        && new.marks().deletion_requested.is_none()
+    {
+        return Some(format!("the deletion of {old} is cancelled"));
     }
-    // On anything else, the finalizer would wait for nothing, or stall KubeRay's retries.
-    let has_finalizer = |ray: &Ray| ray.meta.has_finalizer(DRAIN_FINALIZER);
-    let is_misplaced = has_finalizer(new) && (new.kind() != Kind::RayCluster || new.is_child());
-    (is_misplaced && !old.is_some_and(has_finalizer)).then(|| {
-        format!(
+    let had_finalizer = old.is_some_and(|old| old.meta.has_finalizer(DRAIN_FINALIZER));
+    let gains_finalizer = new.meta.has_finalizer(DRAIN_FINALIZER) && !had_finalizer;
+    // On any other object, the finalizer would wait for nothing, or stall KubeRay's retries.
+    let can_drain = new.kind() == Kind::RayCluster && !new.is_child();
+    if gains_finalizer && !can_drain {
+        return Some(format!(
             "{DRAIN_FINALIZER} works only on a RayCluster that belongs to no RayJob or RayService; remove it"
-        )
-    })
+        ));
+    }
+    None
 }
 
 /// The name of the cluster that this write makes a RayJob borrow.

@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::SignedDuration;
 
 use crate::decide::event::{Event, Reason};
-use crate::model::api::keys::{self, IDLE_TIMEOUT};
+use crate::model::api::keys::IDLE_TIMEOUT;
 use crate::model::api::{Kind, LocalQueue, Ray, Target};
 use crate::model::catalog::Catalog;
 use crate::model::claim::{Claim, Context};
@@ -66,29 +66,28 @@ pub fn ignored(text: &str) -> Option<Event> {
     Some(Event::warning(Reason::IdleTimeoutIgnored, message))
 }
 
-/// The webhook's part. It puts what we noted back on `stored`, checks a timeout that the write
-/// sets, and returns a warning if that will not apply.
+/// Checks an idle timeout that the write sets, and returns a warning if the timeout will not apply.
 pub fn review_edit(
     old: Option<&Ray>,
-    stored: &mut Ray,
+    stored: &Ray,
     context: &Context,
 ) -> Result<Option<String>, NotADuration> {
-    if let Some(old) = old.filter(|old| old.is_on() && stored.is_on()) {
-        let noted = old.meta.annotations.only(|key| keys::IDLE_MARKS.contains(&key));
-        stored.meta.annotations.extend(&noted);
+    let Some(text) = stored.meta.annotation(IDLE_TIMEOUT) else { return Ok(None) };
+    let is_unchanged = old.and_then(|old| old.meta.annotation(IDLE_TIMEOUT)) == Some(text);
+    // KubeRay copies a job's or service's annotations to a child, and refusing KubeRay would tell nobody.
+    if is_unchanged || stored.is_child() {
+        return Ok(None);
     }
-    let before = old.and_then(|old| old.meta.annotation(IDLE_TIMEOUT));
-    // KubeRay copies a job's or service's annotations, and refusing it would tell nobody.
-    let written = stored.meta.annotation(IDLE_TIMEOUT).filter(|_| !stored.is_child());
-    let Some(text) = written.filter(|text| Some(*text) != before) else { return Ok(None) };
     duration::parse(text)?;
-    Ok(if !is_own_cluster(stored) || !context.manages(stored) {
-        Some(format!(
+    if !is_own_cluster(stored) || !context.manages(stored) {
+        return Ok(Some(format!(
             "{IDLE_TIMEOUT} is ignored; it works only on a RayCluster that has a queue, and that no RayJob, RayService or MultiKueue manages"
-        ))
-    } else {
-        let limit = Limit::in_queue(stored, stored.queue(), context.catalog);
-        let shorter = limit.filter(|limit| limit.is_the_queues);
-        shorter.map(|limit| format!("{limit}, which {IDLE_TIMEOUT} can only shorten"))
-    })
+        )));
+    }
+    match Limit::in_queue(stored, stored.queue(), context.catalog) {
+        Some(limit) if limit.is_the_queues => {
+            Ok(Some(format!("{limit}, which {IDLE_TIMEOUT} can only shorten")))
+        }
+        _ => Ok(None),
+    }
 }

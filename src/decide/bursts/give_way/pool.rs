@@ -119,7 +119,7 @@ impl<'a> Pool<'a> {
     }
 
     pub fn fits_now(&self, Waiting { workload, queue }: Waiting) -> bool {
-        self.fits(&workload.at_minimum(), queue, &self.now)
+        self.fits(&workload.at_min_counts(), queue, &self.now)
     }
 
     fn fits(&self, workload: &Workload, queue: &ClusterQueue, tree: &Tree) -> bool {
@@ -130,7 +130,7 @@ impl<'a> Pool<'a> {
     pub fn victims(&self, Waiting { workload, queue }: Waiting) -> Option<Vec<&'a Workload>> {
         let may_have_part = workload.spec.pod_sets.iter().any(|set| set.min_count.is_some());
         match self.victims_for(workload, queue) {
-            None if may_have_part => self.victims_for(&workload.at_minimum(), queue),
+            None if may_have_part => self.victims_for(&workload.at_min_counts(), queue),
             victims => victims,
         }
     }

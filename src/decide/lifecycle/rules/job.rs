@@ -46,9 +46,7 @@ pub fn outlive_cluster(Facts { claim, subject, context, .. }: &Facts) -> Option<
 /// Gives a job its own deletion policy back if it ends while it is suspended, which it does by failing
 /// validation or missing a deadline.
 pub fn restore_policy(Facts { claim, .. }: &Facts) -> Option<Step> {
-    let job = claim
-        .job()
-        .filter(|job| job.has_ended() && job.meta.annotation(keys::PARKED_POLICY).is_some())?;
+    let job = claim.job().filter(|job| job.has_ended() && job.marks().parked_policy.is_some())?;
     Some(Step::edit_ray(Action::RestorePolicy, job, |job| {
         suspend::unpark(job);
         *job.suspend_mut() = Some(false);

@@ -13,7 +13,7 @@ use crate::model::claim::{Facts, Phase};
 pub fn park_timeout(Facts { claim, subject, reservation, context, .. }: &Facts) -> Option<Outcome> {
     let service =
         claim.service.filter(|service| !service.meta.is_terminating() && !subject.is_upgrade())?;
-    let parked = service.meta.annotation(keys::PARKED_TIMEOUT);
+    let parked = service.marks().parked_timeout;
     let visible = service.meta.annotation(keys::RAY_INITIALIZING_TIMEOUT);
     let timeout = initializing_timeout::parse(parked.or(visible)?)?;
     let deadline = context.deadline(reservation.core.and_then(Workload::admitted_at), timeout);
@@ -55,8 +55,8 @@ pub fn replace_stopped_cluster(
     let pending = &service.status.pending_service_status;
     let has_successor =
         active.ray_cluster_name == cluster.meta.name && !pending.ray_cluster_name.is_empty();
-    let revision = service.meta.annotation(keys::REVISION);
-    let is_outdated = revision.is_some() && revision != cluster.meta.annotation(keys::REVISION);
+    let revision = service.marks().revision;
+    let is_outdated = revision.is_some() && revision != cluster.marks().revision;
 
     let why = if has_successor && pending.target_capacity.is_some() {
         // KubeRay cannot finish an incremental upgrade without the old cluster.

@@ -4,7 +4,7 @@ use crate::decide::event::{Event, Reason};
 use crate::decide::multikueue::rules::refuse_undispatched;
 use crate::decide::step::{Action, Step};
 use crate::decide::workloads::deactivate;
-use crate::model::api::{PodSet, Ray, Role, Started, Workload, keys};
+use crate::model::api::{PodSet, Ray, Role, StartRecord, Workload, keys};
 use crate::model::claim::placement::{self, placement};
 use crate::model::claim::{Facts, suspend};
 use crate::model::podsets::at_minimum;
@@ -54,12 +54,12 @@ fn resume(
     Ok(Some(Step::edit_ray(Action::Start, ray, |ray| {
         if ray.job().is_some() {
             // A job's templates stay as they are. Its pods are placed as KubeRay makes their cluster and Job.
-            started = Started { claim: claim.id.uid.clone(), ..Started::default() };
+            started = StartRecord { claim: claim.id.uid.clone(), ..StartRecord::default() };
             let runs_cleanup = context.config.kuberay.redis_cleanup && ray.uses_redis();
             ray.meta.set_finalizer(keys::CLEANUP_FINALIZER, runs_cleanup);
         } else if subject.awaits_whole_cluster() && subject.starts_at_minimum {
             // KubeRay submits the job only once all the workers that its cluster asks for run.
-            started.at_minimum = true;
+            started.is_held_at_minimum = true;
             *ray = at_minimum(ray.clone());
         }
         suspend::turn_on(ray, &started);
@@ -70,8 +70,8 @@ fn resume(
 fn place_templates(
     Facts { claim, reservation, context, .. }: &Facts,
     ray: &Ray,
-) -> Result<Started, placement::Error> {
-    let mut started = Started { claim: claim.id.uid.clone(), ..Started::default() };
+) -> Result<StartRecord, placement::Error> {
+    let mut started = StartRecord { claim: claim.id.uid.clone(), ..StartRecord::default() };
     let mut gated = Vec::new();
     for (workload, set) in reservation.core_sets() {
         let placement = placement(workload, set, context.catalog)?;
@@ -111,7 +111,7 @@ fn is_placed_by_pod(ray: &Ray, core: &Workload, set: &PodSet) -> bool {
 pub fn leave_minimum(Facts { claim, subject, .. }: &Facts) -> Option<Step> {
     let (cluster, job) = claim.running_cluster().zip(claim.job())?;
     let started = cluster.started()?;
-    if !started.at_minimum || subject.awaits_whole_cluster() {
+    if !started.is_held_at_minimum || subject.awaits_whole_cluster() {
         return None;
     }
     Some(Step::edit_ray(Action::ScaleUp, cluster, |cluster| {
@@ -123,7 +123,7 @@ pub fn leave_minimum(Facts { claim, subject, .. }: &Facts) -> Option<Step> {
                 group.replicas = group.replicas.max(wanted);
             }
         }
-        suspend::place(cluster, &Started { at_minimum: false, ..started });
+        suspend::place(cluster, &StartRecord { is_held_at_minimum: false, ..started });
     }))
 }
 

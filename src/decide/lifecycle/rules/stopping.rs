@@ -56,7 +56,7 @@ fn halt(facts @ Facts { claim, subject, cause, .. }: &Facts) -> Option<Step> {
     let cluster = claim.running_clusters().find(|cluster| !is_left_to_kuberay(cluster));
     let ray = how.suspend_instead.or(cluster)?;
     Some(Step::edit_ray(Action::Stop, ray, |ray| {
-        if ray.meta.annotation(keys::WAITING_WORKERS).is_some() {
+        if ray.marks().waiting_workers.is_some() {
             ray.meta.set_flag(keys::PARTLY_GROWN, true);
         }
         suspend::turn_off(ray);

@@ -149,7 +149,7 @@ fn remove_marks(meta: &mut Meta) {
 fn without_marks(ray: &Ray, restarts: bool) -> Ray {
     // Placement that stayed would pin the next run to this flavor.
     let mut ray = if restarts { suspend::unplaced(ray) } else { ray.clone() };
-    if ray.meta.annotation(keys::PARKED_POLICY).is_some() {
+    if ray.marks().parked_policy.is_some() {
         suspend::unpark(&mut ray);
         // KubeRay would fail it for good if it stayed suspended under its own policy.
         *ray.suspend_mut() = Some(false);

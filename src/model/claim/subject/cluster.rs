@@ -1,7 +1,7 @@
 //! A RayCluster that its user made.
 
 use super::description::{Run, Stopping, Subject, SubjectKind};
-use crate::model::api::{ConditionType, Kind, Ray, Workload, keys};
+use crate::model::api::{ConditionType, Kind, Ray, Workload};
 use crate::model::claim::{Claim, Context, suspend};
 use crate::model::podsets::{at_minimum, lowered, pod_sets};
 
@@ -52,7 +52,7 @@ fn at_starting_size(ray: &Ray, starts_at_minimum: bool, claim: &Claim) -> Ray {
     // it did then. It may never have had room for all that it asks for by now.
     match evicted_core(claim) {
         // It may have given up part of that core long ago, and never have got it back.
-        Some(_) if ray.meta.has_flag(keys::PARTLY_GROWN) => at_minimum(ray),
+        Some(_) if ray.marks().is_partly_grown => at_minimum(ray),
         Some(core) => {
             lowered(ray, |group| core.pod_set(&group.pod_set()).map_or(0, |set| set.count))
         }

@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::description::{Run, Stopping, Subject, SubjectKind};
 use super::{cluster, job};
-use crate::model::api::{Condition, ConditionType, JobState, Kind, Ray, keys};
+use crate::model::api::{Condition, ConditionType, JobState, Kind, Ray};
 use crate::model::claim::{Claim, Context};
 
 /// How long an evicted object's quota waits for word that it has stopped. A lost worker sends none.
@@ -33,7 +33,7 @@ fn ending(ray: &Ray) -> Option<Condition> {
     if ray.has_ended() {
         return Some(job::ending(ray));
     }
-    let reason = ray.meta.annotation(keys::ENDED)?;
+    let reason = ray.marks().ended?;
     Some(Condition::new(ConditionType::FINISHED, true, reason, ""))
 }
 

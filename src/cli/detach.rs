@@ -17,7 +17,7 @@ use crate::client::{ApiClient, Error};
 use crate::controller::lease::LEASE;
 use crate::controller::webhook::certificates::WEBHOOK_CONFIGURATION;
 use crate::decide::migration::handback::{
-    Forecast, Handback, Inventory, check_uninstall, hand_back, uninstall,
+    Consequence, Handback, Inventory, check_uninstall, hand_back, uninstall,
 };
 use crate::model::api::{Kind, Object, Reply, decode};
 
@@ -56,7 +56,7 @@ impl Options {
 pub async fn detach(options: &Options) -> anyhow::Result<ExitCode> {
     let api = options.installation.connection.open().await?;
     let plan = options.plan(&inventory(&api, options).await?)?;
-    let row = |forecast: &Forecast| {
+    let row = |forecast: &Consequence| {
         vec![forecast.namespace.clone(), forecast.object.clone(), forecast.message.clone()]
     };
     let header = output::header("NAMESPACE|OBJECT|WHAT TO EXPECT");

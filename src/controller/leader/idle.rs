@@ -118,7 +118,7 @@ async fn attend(reconciler: &Reconciler, id: &ClaimId, watch: &mut Watch) -> any
         let cache = state.cache.read();
         let (claim, context) = (cache.claim(id), state.context(&cache));
         let Some(cluster) = claim.subject.cloned() else { return Ok(()) };
-        let limit = Limit::of(&claim, &context);
+        let limit = Limit::for_claim(&claim, &context);
         watch.next_look = idle::next_look(&claim, limit, &context);
         (cluster, limit)
     };

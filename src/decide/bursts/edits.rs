@@ -1,4 +1,4 @@
-//! Refusing at once what could never grow as it asks to.
+//! Refusing at once an object that could never grow as it asks to.
 
 use crate::decide::edits::{Refusal, Review};
 use crate::model::api::{Kind, Ray};
@@ -10,30 +10,32 @@ impl Review<'_> {
         if self.request.parent.is_some() {
             return Ok(());
         }
-        let class = self
-            .object
-            .burst_class()
-            .filter(|class| before.and_then(Ray::burst_class) != Some(class));
-        let is_unknown = |class: &&str| {
-            self.context.catalog.priority(Kind::WorkloadPriorityClass, class).is_err()
-        };
-        if let Some(class) = class.filter(is_unknown) {
+        if let Some(class) = self.object.burst_class()
+            && before.and_then(Ray::burst_class) != Some(class)
+            && self.context.catalog.priority(Kind::WorkloadPriorityClass, class).is_err()
+        {
             return Err(Refusal::UnknownBurstClass(class.to_owned()));
         }
         let known = before.map(|old| self.confined_groups(old)).unwrap_or_default();
-        let new =
-            self.confined_groups(&self.object).into_iter().find(|group| !known.contains(group));
-        new.map_or(Ok(()), |group| Err(Refusal::AutoscalesInOneDomain(group)))
+        for group in self.confined_groups(&self.object) {
+            if !known.contains(&group) {
+                return Err(Refusal::AutoscalesInOneDomain(group));
+            }
+        }
+        Ok(())
     }
 
     /// The groups that an autoscaler would grow, and that must stay in one topology domain.
     fn confined_groups(&self, ray: &Ray) -> Vec<String> {
-        let groups =
-            ray.worker_groups().iter().filter(|group| ray.autoscales() && group.has_range());
+        if !ray.autoscales() {
+            return Vec::new();
+        }
+        let groups = ray.worker_groups().iter().filter(|group| group.has_range());
         let confined = groups.filter(|group| self.is_confined(ray, &group.pod_set()));
         confined.map(|group| group.group_name.clone()).collect()
     }
 
+    /// Whether the group's workers must stay in one topology domain, and so cannot come in bursts.
     pub fn is_confined(&self, ray: &Ray, pod_set: &str) -> bool {
         let rules = self.context.rules(ray);
         worker_set(ray, pod_set, &rules).is_some_and(|set| !set.can_burst())

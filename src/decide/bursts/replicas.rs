@@ -35,7 +35,7 @@ fn pods_above_minimum(ray: &Ray) -> u64 {
     total(ray, |group| group.pod_count() - group.min_pod_count())
 }
 
-/// For an object that has yet to run.
+/// Refuses an object that has yet to run, if too many of its pods could wait for quota.
 pub fn check_waiting_pods(ray: &Ray) -> Result<(), Refusal> {
     match pods_above_minimum(ray) {
         0..=MOST_WAITING_PODS => Ok(()),
@@ -46,61 +46,75 @@ pub fn check_waiting_pods(ray: &Ray) -> Result<(), Refusal> {
 impl Review<'_> {
     pub fn refuse_a_flood_of_pods(&self, before: Option<&Ray>) -> Result<(), Refusal> {
         // Refusing a new child would tell nobody, and its parent has been through this.
-        if self.request.old.is_none() && self.request.parent.is_some() {
+        if self.request.creates_child() {
             return Ok(());
         }
-        let could_wait = |ray: &Ray| {
-            if before.is_some_and(is_running_cluster) {
-                let is_running = |pod: &&&Pod| pod.role == Role::Worker && !pod.awaits_quota();
-                let running = self.request.pods.iter().filter(is_running).count();
-                total(ray, WorkerGroup::pod_count).saturating_sub(running as u64)
-            } else if let Some(service) = before.filter(|old| old.kind() == Kind::RayService) {
-                // KubeRay adds a new group to the running cluster, where all its pods wait.
-                let is_new = |group: &WorkerGroup| service.worker_group(&group.pod_set()).is_none();
-                pods_above_minimum(ray)
-                    + total(ray, |group| if is_new(group) { group.min_pod_count() } else { 0 })
-            } else {
-                pods_above_minimum(ray)
-            }
-        };
-        let pods = could_wait(&self.object);
-        if pods > MOST_WAITING_PODS && pods > before.map_or(0, could_wait) {
+        let pods = self.pods_that_could_wait(&self.object, before);
+        if pods > MOST_WAITING_PODS
+            && pods > before.map_or(0, |old| self.pods_that_could_wait(old, before))
+        {
             return Err(Refusal::TooManyWaitingPods { object: self.object.target(), pods });
         }
         Ok(())
     }
 
+    /// How many pods could wait for quota if the object `before` got the spec of `ray`.
+    fn pods_that_could_wait(&self, ray: &Ray, before: Option<&Ray>) -> u64 {
+        match before {
+            Some(cluster) if is_running_cluster(cluster) => {
+                let pods = self.request.pods.iter();
+                let running = pods.filter(|pod| pod.role == Role::Worker && !pod.awaits_quota());
+                total(ray, WorkerGroup::pod_count).saturating_sub(running.count() as u64)
+            }
+            Some(service) if service.kind() == Kind::RayService => {
+                // KubeRay adds a new group to the running cluster, where all the group's pods wait.
+                let in_new_groups =
+                    total(ray, |group| match service.worker_group(&group.pod_set()) {
+                        Some(_) => 0,
+                        None => group.min_pod_count(),
+                    });
+                pods_above_minimum(ray) + in_new_groups
+            }
+            _ => pods_above_minimum(ray),
+        }
+    }
+
     /// Names the pods that wait for quota in `workersToDelete`, so that they go before those that run.
     pub fn delete_waiting_pods_first(&mut self, old: &Ray) {
-        let Some(started) = self.object.started().filter(|_| is_running_cluster(&self.object))
-        else {
+        if !is_running_cluster(&self.object) {
             return;
-        };
+        }
+        let Some(started) = self.object.started() else { return };
         let lowered: Vec<String> =
             lowered_groups(old, &self.object).map(WorkerGroup::pod_set).collect();
         let waiting = Pods::waiting_among(&self.request.pods);
+        let Some(cluster) = self.object.cluster_mut() else { return };
         let mut has_named = false;
-        let groups =
-            self.object.cluster_mut().into_iter().flat_map(|spec| &mut spec.worker_group_specs);
-        for group in groups.filter(|group| lowered.contains(&group.pod_set())) {
-            let (pod_set, mut names) = (group.pod_set(), group.workers_to_delete().to_vec());
-            let named: BTreeSet<String> = names.iter().cloned().collect();
-            let stays = |pod: &&&Pod| {
-                pod.role == Role::Worker
-                    && pod.pod_set == pod_set
-                    && !named.contains(&pod.meta.name)
-            };
-            let staying = self.request.pods.iter().filter(stays).count();
-            let surplus = staying.saturating_sub(group.pod_count() as usize);
-            let last_in_line = waiting.iter().rev().filter(stays).take(surplus);
-            names.extend(last_in_line.map(|pod| pod.meta.name.clone()));
-            if names.len() > group.workers_to_delete().len() {
-                group.set_workers_to_delete(names);
+        for group in &mut cluster.worker_group_specs {
+            if lowered.contains(&group.pod_set()) {
+                name_surplus_workers(group, &self.request.pods, &waiting);
+                has_named |= !group.workers_to_delete().is_empty();
             }
-            has_named |= !group.workers_to_delete().is_empty();
         }
         if has_named {
             suspend::place(&mut self.object, &StartRecord { named_workers: true, ..started });
         }
+    }
+}
+
+/// Adds as many waiting pods to `workersToDelete` as the group has too many, the last in line first.
+fn name_surplus_workers(group: &mut WorkerGroup, pods: &[&Pod], waiting: &[&Pod]) {
+    let pod_set = group.pod_set();
+    let mut names = group.workers_to_delete().to_vec();
+    let named: BTreeSet<String> = names.iter().cloned().collect();
+    let stays = |pod: &Pod| {
+        pod.role == Role::Worker && pod.pod_set == pod_set && !named.contains(&pod.meta.name)
+    };
+    let staying = pods.iter().filter(|pod| stays(pod)).count();
+    let surplus = staying.saturating_sub(group.pod_count() as usize);
+    let last_in_line = waiting.iter().rev().filter(|pod| stays(pod)).take(surplus);
+    names.extend(last_in_line.map(|pod| pod.meta.name.clone()));
+    if names.len() > group.workers_to_delete().len() {
+        group.set_workers_to_delete(names);
     }
 }

@@ -11,7 +11,7 @@ use crate::model::validation::{self, cluster_spec};
 pub struct Change {
     /// `None` on creation.
     pub old: Option<Ray>,
-    /// As its writer and other webhooks made it, also if we have reviewed this write before.
+    /// The object as its writer and other webhooks made it, even if we have reviewed this write before.
     pub new: Ray,
     /// Set if the write applies a whole manifest, as opposed to changing some fields.
     pub manifest: Option<Manifest>,
@@ -19,15 +19,15 @@ pub struct Change {
     pub(super) old_objections: Vec<String>,
     /// Why KubeRay would reject the new object.
     pub(super) new_objections: Vec<String>,
-    /// Whether it changes the spec of the cluster, in more than `suspend`.
+    /// Whether the write changes the spec of the cluster, in more than `suspend`.
     pub(super) edits_cluster: bool,
-    /// What our patch applies to.
+    /// The object that our patch applies to.
     received: Ray,
     has_status: bool,
 }
 
 impl Change {
-    /// From the objects as JSON, and the field manager that makes the write.
+    /// `old` and `received` are JSON. `manager` is the field manager that makes the write.
     pub fn read(
         kind: Kind,
         old: Option<&str>,
@@ -58,7 +58,7 @@ impl Change {
         self.received.meta.namespace = namespace.to_owned();
     }
 
-    /// The patch that has `stored` stored.
+    /// The patch that turns the received object into `stored`.
     pub fn patch_to(&self, stored: &Ray) -> Patch {
         let mut patch = difference(&self.received, stored);
         patch.0.extend(second_pass::note(&self.new, stored, self.has_status));

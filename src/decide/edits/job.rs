@@ -15,9 +15,9 @@ pub fn review_job(job: &BatchJob, owner: &Ray, claim: &Claim, context: &Context)
     if owner.kind() == Kind::RayJob {
         // The controller places the pod as it lifts the gate.
         pod.spec.add_gate(keys::QUOTA_GATE);
-        // With this label from its user, it would pass for a smaller pod of the cluster's.
+        // With this label from its user, the submitter would pass for a smaller pod of the cluster's.
         pod.meta_mut().labels.remove(keys::RAY_NODE_TYPE);
-        // We find it by these, and KubeRay 1.6 puts them on the Job alone.
+        // We find the pod by these labels, and KubeRay 1.6 puts them on the Job alone.
         pod.meta_mut().labels.set(keys::RAY_ORIGIN_KIND, Kind::RayJob.name());
         pod.meta_mut().labels.set(keys::RAY_ORIGIN_NAME, &owner.meta.name);
     } else {
@@ -30,8 +30,8 @@ pub fn review_job(job: &BatchJob, owner: &Ray, claim: &Claim, context: &Context)
     job
 }
 
-/// A cleanup Job that KubeRay made from a stale view, after its cluster was gone. The quota for it
-/// has gone back, so its pod waits until the garbage collector deletes it.
+/// A cleanup Job that KubeRay made from a stale view, after its cluster was gone. The quota for the
+/// cleanup has gone back, so the pod waits until the garbage collector deletes the Job.
 pub fn review_ownerless_job(job: &BatchJob) -> BatchJob {
     let mut job = job.clone();
     let pod = &mut job.spec.template;
@@ -49,7 +49,7 @@ fn may_be_repeated(cluster: &Ray, claim: &Claim) -> bool {
         || claim.pods.iter().any(|pod| pod.role == Role::RedisCleanup && !pod.ended)
 }
 
-/// The cleanup pod is a copy of the head. It trades the head's placement for its own.
+/// The cleanup pod is a copy of the head, so we trade the head's placement for its own.
 fn place_cleanup(pod: &mut Template, cluster: &Ray, reservation: &Reservation, context: &Context) {
     if let Some((workload, set)) = reservation.cleanup_payer(context.config)
         && let Ok(mut own) = placement(workload, set, context.catalog)

@@ -15,7 +15,7 @@ pub struct Manifest {
     /// The manifest applied before this one said `suspend: true`.
     pub was_suspended: bool,
     pub policy: Policy,
-    /// The node selector and tolerations that it gives the head.
+    /// The node selector and tolerations that the manifest gives the head.
     pub head: Template,
 }
 
@@ -40,12 +40,12 @@ struct Declared {
     #[serde(flatten)]
     policy: Policy,
     #[serde(rename = "headGroupSpec")]
-    head: Head,
+    head: DeclaredHead,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Head {
+struct DeclaredHead {
     template: Template,
 }
 
@@ -60,52 +60,77 @@ impl Stored {
 }
 
 impl Manifest {
-    /// From the objects of an update, as JSON, and the field manager that makes it.
+    /// `old` and `new` are the objects of an update, as JSON. `manager` is its field manager.
     pub fn detect(old: &str, new: &str, manager: &str) -> Option<Self> {
-        let (old, new): (Stored, Stored) = (decode(old).ok()?, decode(new).ok()?);
+        let old: Stored = decode(old).ok()?;
+        let new: Stored = decode(new).ok()?;
         let was_suspended = old.last_applied().is_some_and(|applied| applied.spec.suspend);
-        let is_its = |entry: &&Value| entry["manager"] == manager && entry["subresource"].is_null();
-        let entries = || new.metadata.managed_fields.iter().filter(is_its);
-        let owns_annotation =
-            |entry: &Value, key| owns(&entry["fieldsV1"]["f:metadata"]["f:annotations"], key);
-        let owns_copy = |entry: &Value| owns_annotation(entry, keys::LAST_APPLIED);
-        // Another manager may apply just a label, which says nothing about the rest.
-        let owns_pods = |entry: &Value| {
-            let fields = ["headGroupSpec", "rayClusterSpec", "rayClusterConfig"];
-            fields.iter().any(|field| owns(&entry["fieldsV1"]["f:spec"], field))
-        };
-        let (policy, head) = if let Some(applied) =
-            entries().find(|entry| entry["operation"] == "Apply" && owns_pods(entry))
-        {
-            // On its first server-side apply, kubectl moves what client-side apply owned to the new
-            // manager, in a write that applies nothing.
-            let is_gone = |entry: &&Value| {
-                new.metadata.managed_fields.iter().all(|kept| kept["manager"] != entry["manager"])
-            };
-            if owns_copy(applied)
-                && old.metadata.managed_fields.iter().filter(is_gone).any(owns_copy)
-            {
+        let entries: Vec<&Value> = (new.metadata.managed_fields.iter())
+            .filter(|entry| entry["manager"] == manager && entry["subresource"].is_null())
+            .collect();
+
+        if let Some(applied) = entries.iter().find(|entry| applies_pods(entry)) {
+            if is_migration_to_server_side(applied, &old, &new) {
                 return None;
             }
-            let fields = &applied["fieldsV1"];
+            let owned = &applied["fieldsV1"]["f:spec"];
             // A manifest that was exported from a running object has our additions, and says so.
             let is_export = owns_annotation(applied, keys::STARTED);
-            let may_be_a_patch = entries().any(|entry| entry["operation"] != "Apply");
-            let owned = &fields["f:spec"]["f:headGroupSpec"]["f:template"]["f:spec"];
-            let head = (!is_export && !may_be_a_patch)
-                .then(|| owned_placement(&new.spec.head.template, owned));
-            (owned_part(&new.spec.policy, &fields["f:spec"])?, head)
-        } else if let Some(applied) = new.last_applied().filter(|_| entries().any(owns_copy)) {
+            let may_be_a_patch = entries.iter().any(|entry| entry["operation"] != "Apply");
+            let head = if is_export || may_be_a_patch {
+                Template::default()
+            } else {
+                let owned_head = &owned["f:headGroupSpec"]["f:template"]["f:spec"];
+                owned_placement(&new.spec.head.template, owned_head)
+            };
+            return Some(Self {
+                was_suspended,
+                policy: owned_part(&new.spec.policy, owned)?,
+                head,
+            });
+        }
+        let is_client_side_apply =
+            entries.iter().any(|entry| owns_annotation(entry, keys::LAST_APPLIED));
+        if is_client_side_apply && let Some(applied) = new.last_applied() {
             let is_export = applied.has_our_annotations();
-            (applied.spec.policy, (!is_export).then_some(applied.spec.head.template))
-        } else if old.has_our_annotations() && !new.has_our_annotations() {
-            // Only replacing the whole object drops them all.
-            (new.spec.policy, None)
-        } else {
-            return None;
-        };
-        Some(Self { was_suspended, policy, head: head.unwrap_or_default() })
+            let head = if is_export { Template::default() } else { applied.spec.head.template };
+            return Some(Self { was_suspended, policy: applied.spec.policy, head });
+        }
+        // Only replacing the whole object drops all our annotations.
+        if old.has_our_annotations() && !new.has_our_annotations() {
+            return Some(Self {
+                was_suspended,
+                policy: new.spec.policy,
+                head: Template::default(),
+            });
+        }
+        None
     }
+}
+
+/// Whether an entry of `managedFields` is a server-side apply of the pods. A manager may apply just a
+/// label, which says nothing about the rest.
+fn applies_pods(entry: &Value) -> bool {
+    let fields = ["headGroupSpec", "rayClusterSpec", "rayClusterConfig"];
+    entry["operation"] == "Apply"
+        && fields.iter().any(|field| owns(&entry["fieldsV1"]["f:spec"], field))
+}
+
+/// On its first server-side apply, kubectl moves what client-side apply owned to the new manager, in a
+/// write that applies nothing.
+fn is_migration_to_server_side(applied: &Value, old: &Stored, new: &Stored) -> bool {
+    if !owns_annotation(applied, keys::LAST_APPLIED) {
+        return false;
+    }
+    old.metadata.managed_fields.iter().any(|entry| {
+        let is_gone =
+            new.metadata.managed_fields.iter().all(|kept| kept["manager"] != entry["manager"]);
+        is_gone && owns_annotation(entry, keys::LAST_APPLIED)
+    })
+}
+
+fn owns_annotation(entry: &Value, key: &str) -> bool {
+    owns(&entry["fieldsV1"]["f:metadata"]["f:annotations"], key)
 }
 
 fn owns(fields: &Value, name: &str) -> bool {
@@ -117,24 +142,30 @@ fn owned_placement(template: &Template, owned: &Value) -> Template {
     let mut template = template.clone();
     let selector = &owned["f:nodeSelector"];
     template.spec.node_selector.retain(|key, _| *selector == json!({}) || owns(selector, key));
-    template.spec.tolerations.retain(|_| owns(owned, "tolerations"));
+    if !owns(owned, "tolerations") {
+        template.spec.tolerations.clear();
+    }
     template
 }
 
 /// The fields that a server-side apply has set, as opposed to those that it left in place.
-/// `None` if the manager owns rules that are not there: this write of its is then no apply.
+/// `None` if the manager owns `deletionRules` that are not there, since the write is then no apply.
 fn owned_part(policy: &Policy, owned: &Value) -> Option<Policy> {
     let of_strategy = &owned["f:deletionStrategy"];
-    let mut strategy = policy.deletion_strategy.clone().filter(|_| owns(owned, "deletionStrategy"));
-    if let Some(Value::Object(fields)) = &mut strategy {
+    let mut part = Policy::default();
+    if owns(owned, "shutdownAfterJobFinishes") {
+        part.shutdown_after_job_finishes = policy.shutdown_after_job_finishes;
+    }
+    if owns(owned, "deletionStrategy") {
+        part.deletion_strategy.clone_from(&policy.deletion_strategy);
+    }
+    if let Some(Value::Object(fields)) = &mut part.deletion_strategy {
         if owns(of_strategy, "deletionRules") && !fields.contains_key("deletionRules") {
             return None;
         }
         fields.retain(|name, _| owns(of_strategy, name));
     }
-    let flag =
-        policy.shutdown_after_job_finishes.filter(|_| owns(owned, "shutdownAfterJobFinishes"));
-    Some(Policy { shutdown_after_job_finishes: flag, deletion_strategy: strategy })
+    Some(part)
 }
 
 /// The policy that the user wants after this write, if the job's own is parked.
@@ -146,23 +177,28 @@ pub fn intended_policy(old: &Ray, new: &Ray, manifest: Option<&Manifest>) -> Opt
             manifest.policy.shutdown_after_job_finishes.or(parked.shutdown_after_job_finishes);
         return Some(Policy { shutdown_after_job_finishes: flag, ..manifest.policy.clone() });
     }
-    let (stand_in, written) =
-        (old.job()?.deletion_strategy.as_ref(), new.job()?.deletion_strategy.as_ref());
-    let deletion_strategy = match (stand_in, written, parked.deletion_strategy) {
-        (Some(stand_in), Some(written), Some(mut strategy)) => {
-            let fields = written.as_object().into_iter().flatten();
-            let changes = fields.filter(|(name, value)| stand_in[name] != **value);
-            if let Some(fields) = strategy.as_object_mut() {
-                for (name, value) in changes {
-                    // Rules, and the two older fields, exclude each other.
-                    fields
-                        .retain(|other, _| (other == "deletionRules") == (name == "deletionRules"));
-                    fields.insert(name.clone(), value.clone());
-                }
-            }
-            Some(strategy)
+    let stand_in = old.job()?.deletion_strategy.as_ref();
+    let written = new.job()?.deletion_strategy.as_ref();
+    let mut intended = parked;
+    if let Some(stand_in) = stand_in
+        && let Some(written) = written
+        && let Some(strategy) = &mut intended.deletion_strategy
+    {
+        apply_changes(strategy, stand_in, written);
+    } else {
+        intended.deletion_strategy = written.cloned();
+    }
+    Some(intended)
+}
+
+/// Makes in the parked `strategy` the changes that turned our `stand_in` into `written`.
+fn apply_changes(strategy: &mut Value, stand_in: &Value, written: &Value) {
+    let Some(fields) = strategy.as_object_mut() else { return };
+    for (name, value) in written.as_object().into_iter().flatten() {
+        if stand_in[name] != *value {
+            // Rules, and the two older fields, exclude each other.
+            fields.retain(|other, _| (other == "deletionRules") == (name == "deletionRules"));
+            fields.insert(name.clone(), value.clone());
         }
-        (_, written, _) => written.cloned(),
-    };
-    Some(Policy { deletion_strategy, ..parked })
+    }
 }

@@ -6,20 +6,23 @@ use crate::model::api::{Kind, Ray, keys};
 use crate::model::claim::Context;
 use crate::model::podsets::minimums_above_cleanup_pod;
 
-/// Those that `new` has and `old` had not. `catalog` must know the queue and the class that `new` names.
+/// The slips that `new` has and `old` had not. The catalog must know the queue and class of `new`.
 pub fn new_slips(old: Option<&Ray>, new: &Ray, context: &Context) -> Vec<String> {
-    let all = |ray: &Ray| {
-        let mut slips = unknown_keys(ray);
-        if context.manages(ray) {
-            slips.extend(missing_settings(ray, context));
-            slips.extend(refused_cleanup_pod(ray, context));
-        }
-        slips
-    };
-    let mut slips = all(new);
-    if let Some(old) = old.filter(|_| !slips.is_empty()) {
-        let known = all(old);
+    let mut slips = all_slips(new, context);
+    if !slips.is_empty()
+        && let Some(old) = old
+    {
+        let known = all_slips(old, context);
         slips.retain(|slip| !known.contains(slip));
+    }
+    slips
+}
+
+fn all_slips(ray: &Ray, context: &Context) -> Vec<String> {
+    let mut slips = unknown_keys(ray);
+    if context.manages(ray) {
+        slips.extend(missing_settings(ray, context));
+        slips.extend(refused_cleanup_pod(ray, context));
     }
     slips
 }
@@ -45,7 +48,8 @@ pub fn unknown_keys(ray: &Ray) -> Vec<String> {
 }
 
 fn missing_settings(ray: &Ray, context: &Context) -> Vec<String> {
-    let (catalog, namespace) = (context.catalog, &ray.meta.namespace);
+    let catalog = context.catalog;
+    let namespace = &ray.meta.namespace;
     let mut slips = Vec::new();
     if let Some(queue) = ray.queue()
         && catalog.local_queue(namespace, queue).is_none()

@@ -29,13 +29,13 @@ fn wrapped_before<'a>(request: &Request<'a>, context: &Context) -> Option<&'a Ra
 
 /// Whether the write would have a wrapper pay for more than it did.
 pub fn asks_for_more(request: &Request, context: &Context) -> bool {
+    if !names_wrapper(request, context) {
+        return false;
+    }
+    let Some(old) = wrapped_before(request, context) else { return true };
     let new = request.new;
-    let is_same = |old: &Ray| {
-        (old.is_on() || !new.is_on())
-            && old.queue() == new.queue()
-            && size(new).beyond(&size(old)).is_empty()
-    };
-    names_wrapper(request, context) && !wrapped_before(request, context).is_some_and(is_same)
+    let starts = !old.is_on() && new.is_on();
+    starts || old.queue() != new.queue() || !size(new).beyond(&size(old)).is_empty()
 }
 
 /// Whether the object is to be queued by itself although it names a wrapper. A running one that
@@ -48,7 +48,8 @@ pub(super) fn is_outside(
     if was_managed || !asks_for_more(request, context) {
         return Ok(was_managed && names_wrapper(request, context));
     }
-    let (new, Wrapper { is_author, contents }) = (request.new, &request.wrapper);
+    let new = request.new;
+    let Wrapper { is_author, contents } = &request.wrapper;
     let before = wrapped_before(request, context);
     let workloads = || contents.iter().filter_map(Object::as_workload);
     let room: Resources = match request.parent {
@@ -66,10 +67,14 @@ pub(super) fn is_outside(
     let inside = others.filter(|other| other.is_on() && context.is_wrapped(other, None));
     let short = inside.chain([new]).map(size).sum::<Resources>().beyond(&room);
     let has_workload = request.parent.is_some() || workloads().next().is_some();
-    match before {
-        Some(old) if old.is_on() && has_workload && !short.is_empty() => {
-            Err(Refusal::OutgrowsWrapper { object: new.target(), short })
-        }
-        _ => Ok(!(has_workload && short.is_empty() && (*is_author || before.is_some()))),
+    if !has_workload {
+        return Ok(true);
     }
+    if short.is_empty() {
+        return Ok(!is_author && before.is_none());
+    }
+    if before.is_some_and(Ray::is_on) {
+        return Err(Refusal::OutgrowsWrapper { object: new.target(), short });
+    }
+    Ok(true)
 }

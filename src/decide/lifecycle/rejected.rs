@@ -11,11 +11,11 @@ use crate::model::api::{Condition, Kind, Ray, keys};
 use crate::model::cache::Cache;
 use crate::model::claim::{ClaimId, Context, suspend};
 
-/// A KubeRay that works has acted on a new spec by then.
+/// A KubeRay that works acts on a new spec within this time.
 const KUBERAYS_TURN: SignedDuration = SignedDuration::from_secs(5);
 const LONGEST_MESSAGE: usize = 1024;
 
-/// Whether it holds or awaits quota, and KubeRay's status does not reflect its spec.
+/// Whether the cluster holds or awaits quota, and KubeRay's status does not reflect its spec.
 pub fn is_ignored_by_kuberay(cluster: &Ray, cache: &Cache, context: &Context) -> bool {
     let conditions = &cluster.status.conditions;
     let has_stale_status = conditions.is_empty()
@@ -35,19 +35,8 @@ pub fn is_ignored_by_kuberay(cluster: &Ray, cache: &Cache, context: &Context) ->
 
 /// Pauses the cluster if one of the events says that KubeRay rejects it as it is now.
 pub fn pause(cluster: &Ray, events: &[KubernetesEvent]) -> Option<Step> {
-    let is_rejection = |event: &&KubernetesEvent| {
-        let regarding = &event.involved_object;
-        // KubeRay 1.6 only counts its first event up when it rejects a later version too.
-        let is_repeated = event.count > Some(1) && cluster.status.conditions.is_empty();
-        let is_current =
-            regarding.resource_version.as_ref() == Some(&cluster.meta.resource_version);
-        event.reason.as_ref().is_some_and(|reason| reason.starts_with("InvalidRayCluster"))
-            // KubeRay gives the same reason to advice about a cluster that it runs.
-            && !event.message.iter().any(|text| text.starts_with("RayCluster spec warning"))
-            && regarding.uid.as_ref() == Some(&cluster.meta.uid)
-            && (is_current || is_repeated)
-    };
-    let message = events.iter().find(is_rejection)?.message.as_deref().unwrap_or_default();
+    let rejection = events.iter().find(|event| rejects_present_spec(event, cluster))?;
+    let message = rejection.message.as_deref().unwrap_or_default();
     let why: String = message.chars().take(LONGEST_MESSAGE).collect();
     let event = Event::warning(
         Reason::CannotStart,
@@ -59,6 +48,21 @@ pub fn pause(cluster: &Ray, events: &[KubernetesEvent]) -> Option<Step> {
         cluster.meta.annotate(keys::REJECTED, why);
     });
     Some(step.with_event(event))
+}
+
+fn rejects_present_spec(event: &KubernetesEvent, cluster: &Ray) -> bool {
+    let regarding = &event.involved_object;
+    let is_invalid =
+        event.reason.as_ref().is_some_and(|reason| reason.starts_with("InvalidRayCluster"));
+    // KubeRay gives the same reason to advice about a cluster that it runs.
+    let is_advice = event.message.iter().any(|text| text.starts_with("RayCluster spec warning"));
+    if !is_invalid || is_advice || regarding.uid.as_ref() != Some(&cluster.meta.uid) {
+        return false;
+    }
+    let is_current = regarding.resource_version.as_ref() == Some(&cluster.meta.resource_version);
+    // KubeRay 1.6 only counts its first event up when it rejects a later version too.
+    let is_repeated = event.count > Some(1) && cluster.status.conditions.is_empty();
+    is_current || is_repeated
 }
 
 #[cfg(test)]

@@ -14,12 +14,12 @@ pub fn gains_our_gate(old: &Ray, new: &Ray) -> bool {
     })
 }
 
-/// Version 0.1.0 leaves off the label for Kueue's tools, and each later leader adds it.
+/// Version 0.1.0 leaves the `job-uid` label off its Workloads, and each later leader adds the label.
 pub fn awaits_new_leader(workloads: &[&Workload]) -> bool {
-    let is_unlabelled = |workload: &&Workload| {
-        workload.meta.label(keys::JOB_UID).is_none() && workload.meta.any_controller().is_some()
-    };
-    !workloads.is_empty() && workloads.iter().all(is_unlabelled)
+    !workloads.is_empty()
+        && workloads.iter().all(|workload| {
+            workload.meta.label(keys::JOB_UID).is_none() && workload.meta.any_controller().is_some()
+        })
 }
 
 /// Puts Kueue's gate in the place of those that the write would add.
@@ -27,9 +27,9 @@ pub fn gate_as_released(old: &Ray, new: &mut Ray) {
     let Some(mut started) = new.started() else { return };
     suspend::remove_placement(new, &started);
     for (set, added) in &mut started.added {
-        let is_new = |gate: &str| !has_gate(old, set, gate);
-        if added.gates.iter().any(|gate| gate == keys::QUOTA_GATE && is_new(gate)) {
-            added.gates.retain(|gate| !is_new(gate));
+        let is_gated = added.gates.iter().any(|gate| gate == keys::QUOTA_GATE);
+        if is_gated && !has_gate(old, set, keys::QUOTA_GATE) {
+            added.gates.retain(|gate| has_gate(old, set, gate));
             added.gates.push(keys::ELASTIC.to_owned());
         }
     }

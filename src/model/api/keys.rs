@@ -3,13 +3,13 @@
 pub const OWN_PREFIX: &str = "rayquota.dev/";
 /// Label on Workloads and pods: the UID of the RayCluster or RayJob that they are charged to.
 pub const CLAIM: &str = "rayquota.dev/claim";
-/// Annotation on Workloads: that object as `Kind/name`.
+/// Annotation on Workloads: the object that they are charged to, as `Kind/name`.
 pub const SUBJECT: &str = "rayquota.dev/subject";
 /// Annotation on the Workloads of a RayService's clusters: that service, as `Kind/name`.
 pub const OWNER: &str = "rayquota.dev/owner";
-/// Annotation on Workloads: what the user had asked for when it was made.
+/// Annotation on Workloads: what the user had asked for when the Workload was made.
 pub const FINGERPRINT: &str = "rayquota.dev/fingerprint";
-/// Annotation on Workloads: tells whether it is what we would make now.
+/// Annotation on Workloads: tells whether the Workload is what we would make now.
 pub const DIGEST: &str = "rayquota.dev/digest";
 /// Annotation on running Ray objects: their claim, and what we added to their templates.
 pub const STARTED: &str = "rayquota.dev/started";
@@ -23,7 +23,7 @@ pub const PARKED_POLICY: &str = "rayquota.dev/parked-policy";
 pub const PARKED_TIMEOUT: &str = "rayquota.dev/parked-timeout";
 /// Annotation on suspended Ray objects: the UID of the deactivated Workload that their user gave up.
 pub const RESUMED: &str = "rayquota.dev/resumed";
-/// Annotation on Ray objects that name a wrapper as their owner, and that its Workload does not cover.
+/// Annotation on Ray objects that name a wrapper as their owner, and that the wrapper does not pay for.
 pub const OUTSIDE_WRAPPER: &str = "rayquota.dev/outside-wrapper";
 /// Label on RayJobs that `rayquota submit` made.
 pub const SUBMITTED: &str = "rayquota.dev/submitted";
@@ -37,11 +37,11 @@ pub const VERDICT: &str = "rayquota.dev/verdict";
 pub const PLANNED_BURSTS: &str = "rayquota.dev/planned-bursts";
 /// Annotation that users set on Ray objects: the WorkloadPriorityClass for workers above `minReplicas`.
 pub const BURST_CLASS: &str = "rayquota.dev/burst-priority-class";
-/// Label on the Workloads that are bursts: `optional` if it has that class, and otherwise `needed`.
+/// Label on the Workloads that are bursts: `optional` with the burst priority class, and otherwise `needed`.
 pub const BURST: &str = "rayquota.dev/burst";
-/// Label on pods: the UID of the burst that pays for it.
+/// Label on pods: the UID of the burst that pays for the pod.
 pub const BURST_UID: &str = "rayquota.dev/burst-uid";
-/// Label on pods: the number of its multi-host replica within its burst.
+/// Label on pods: the number of the pod's multi-host replica within its burst.
 pub const BURST_RANK: &str = "rayquota.dev/burst-rank";
 /// Annotation on running RayClusters: for each group, how many workers wait for quota and why.
 pub const WAITING_WORKERS: &str = "rayquota.dev/waiting-workers";
@@ -55,9 +55,9 @@ pub const IDLE_SINCE: &str = "rayquota.dev/idle-since";
 pub const IDLE_WARNED: &str = "rayquota.dev/idle-warned";
 /// Annotation on RayJobs that have ended in a worker cluster: `Succeeded` or `Failed`.
 pub const ENDED: &str = "rayquota.dev/ended";
-/// Annotation on RayServices, which KubeRay copies to their clusters: it changes with `rayClusterConfig`.
+/// Annotation on RayServices, which KubeRay copies to their clusters: the value changes with `rayClusterConfig`.
 pub const REVISION: &str = "rayquota.dev/revision";
-/// Annotation on RayClusters that we paused because KubeRay rejects them: its reason.
+/// Annotation on RayClusters that we paused because KubeRay rejects them: KubeRay's reason.
 pub const REJECTED: &str = "rayquota.dev/rejected";
 /// Annotation on RayClusters that we stopped while some of their workers waited for quota.
 pub const PARTLY_GROWN: &str = "rayquota.dev/partly-grown";
@@ -93,9 +93,10 @@ pub const ON_RAY_OBJECTS: [&str; 18] = [
 ];
 /// What we note on an idle cluster.
 pub const IDLE_MARKS: [&str; 2] = [IDLE_SINCE, IDLE_WARNED];
-/// The gates that are ours to lift. Kueue's is on what its integration or an earlier release started.
+/// The gates that are ours to lift. Kueue's gate is on clusters that its built-in integration, or an
+/// earlier release of ours, started.
 pub const QUOTA_GATES: [&str; 2] = [QUOTA_GATE, ELASTIC];
-/// Those, and the one that Kueue lifts as it assigns a pod to a topology domain.
+/// The quota gates, and the gate that Kueue lifts as it assigns a pod to a topology domain.
 pub const ALL_GATES: [&str; 3] = [QUOTA_GATE, ELASTIC, TOPOLOGY_GATE];
 
 pub const KUEUE_PREFIX: &str = "kueue.x-k8s.io/";

@@ -1,3 +1,5 @@
+//! The metadata that every object has.
+
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::{Deserialize, Serialize};
@@ -87,10 +89,10 @@ impl Meta {
 
     pub fn controller_of_kind(&self, kind: Kind) -> Option<&OwnerReference> {
         let (found, owner) = self.controller()?;
-        (found == kind).then_some(owner)
+        if found == kind { Some(owner) } else { None }
     }
 
-    /// Orders the states of objects of one kind.
+    /// The `resourceVersion` as a number, which orders the states of objects of one kind.
     pub fn version(&self) -> u64 {
         self.resource_version.parse().unwrap_or(0)
     }

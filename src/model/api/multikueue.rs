@@ -19,12 +19,12 @@ impl Ray {
         }
     }
 
-    /// Whether KubeRay ignores it here, and MultiKueue runs a copy of it in a worker cluster.
+    /// Whether KubeRay ignores the object here, and MultiKueue runs a copy in a worker cluster.
     pub fn is_dispatched(&self) -> bool {
         self.managed_by() == Some(keys::MULTIKUEUE) && !self.is_child()
     }
 
-    /// Whether it is that copy.
+    /// Whether the object is the copy that MultiKueue made in a worker cluster.
     pub fn is_from_manager(&self) -> bool {
         self.meta.label(keys::MULTIKUEUE_ORIGIN).is_some()
     }
@@ -32,7 +32,7 @@ impl Ray {
 
 impl Workload {
     /// MultiKueue copies a Workload with its labels and without its owners. Until we adopt the copy,
-    /// the claim that it names is the manager's, and here it is a prebuilt Workload like any other.
+    /// its claim label names an object on the manager, and here the copy is just a prebuilt Workload.
     pub(super) fn without_foreign_claim(mut self: Box<Self>) -> Box<Self> {
         let meta = &mut self.meta;
         if meta.label(keys::MULTIKUEUE_ORIGIN).is_some()

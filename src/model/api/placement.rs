@@ -24,10 +24,10 @@ pub struct Placement {
 #[serde(rename_all = "camelCase")]
 pub struct StartRecord {
     pub claim: String,
-    /// By PodSet name. Holds nothing that the user had written too.
+    /// By PodSet name. A placement holds nothing that the user had written too.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub added: BTreeMap<String, Placement>,
-    /// It was running before it was ours, and the record is only for the gates on its growth.
+    /// The cluster was running before it was ours, and the record is only for the gates on its growth.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unadmitted: bool,
     /// We have lowered the `replicas` of this job's cluster until the job is submitted.
@@ -39,8 +39,8 @@ pub struct StartRecord {
 }
 
 impl StartRecord {
-    /// Makes the PodSet's new pods wait for us. A pod takes no gate later, so it gets the one for
-    /// topology too, and we lift that if its flavor has none.
+    /// Makes the PodSet's new pods wait for us. No gate can be added to a pod later, so each pod gets
+    /// the topology gate too, which we lift if the pod's flavor has no topology.
     pub fn gate(&mut self, pod_set: &str) -> &mut Placement {
         let added = self.added.entry(pod_set.to_owned()).or_default();
         let gates = [keys::QUOTA_GATE, keys::TOPOLOGY_GATE].map(str::to_owned);
@@ -63,7 +63,9 @@ impl Placement {
                 spec.tolerations.push(toleration.clone());
             }
         }
-        self.gates.iter().for_each(|gate| spec.add_gate(gate));
+        for gate in &self.gates {
+            spec.add_gate(gate);
+        }
     }
 
     pub fn remove_from(&self, template: &mut Template) {
@@ -104,11 +106,14 @@ impl Placement {
             (&self.labels, &meta.labels),
             (&self.annotations, &meta.annotations),
         ];
-        maps.into_iter().find_map(|(ours, theirs)| {
-            let conflicts =
-                |key: &&str| theirs.contains_key(key) && theirs.get(key) != ours.get(key);
-            ours.keys().find(conflicts)
-        })
+        for (ours, theirs) in maps {
+            for (key, value) in ours.iter() {
+                if theirs.get(key).is_some_and(|wanted| wanted != value) {
+                    return Some(key);
+                }
+            }
+        }
+        None
     }
 }
 

@@ -17,8 +17,8 @@ pub struct Ray {
     pub meta: Meta,
     pub spec: Spec,
     #[serde(skip)]
-    pub status: Status,
-    /// Why the spec could not be read. It is then empty, but for `suspend`.
+    pub status: RayStatus,
+    /// Why the spec could not be read. `spec` then has only `suspend` and `managedBy`.
     #[serde(skip)]
     pub fault: Option<String>,
 }
@@ -70,7 +70,7 @@ pub struct ServiceSpec {
 /// The status fields of all three kinds; each kind fills its own.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Status {
+pub struct RayStatus {
     pub conditions: Vec<Condition>,
     pub desired_worker_replicas: i64,
     pub job_deployment_status: JobState,
@@ -94,7 +94,7 @@ pub struct ServingCluster {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 pub enum JobState {
-    /// KubeRay has not looked at it yet, or is about to start it again.
+    /// KubeRay has not looked at the job yet, or is about to start it again.
     #[default]
     #[serde(rename = "")]
     New,
@@ -132,7 +132,7 @@ impl Ray {
             metadata: Meta,
             spec: S,
             #[serde(default)]
-            status: Status,
+            status: RayStatus,
         }
         let Whole { metadata: meta, spec, status } = decode(json)?;
         Ok(Self { meta, spec: wrap(spec), status, fault: None })
@@ -183,7 +183,8 @@ impl Ray {
     pub fn cluster(&self) -> Option<&ClusterSpec> {
         match &self.spec {
             Spec::Cluster(cluster) => Some(cluster),
-            Spec::Job(job) => job.ray_cluster_spec.as_ref().filter(|_| !self.borrows_cluster()),
+            Spec::Job(_) if self.borrows_cluster() => None,
+            Spec::Job(job) => job.ray_cluster_spec.as_ref(),
             Spec::Service(service) => Some(&service.ray_cluster_config),
         }
     }
@@ -206,9 +207,10 @@ impl Ray {
 
     /// The template of the head or of a worker group, by the name of its PodSet.
     pub fn template(&self, pod_set: &str) -> Option<&Template> {
-        let group = self.worker_group(pod_set);
-        let head = self.cluster().filter(|_| pod_set == Role::Head.name());
-        head.map(|cluster| &cluster.head_group_spec.template).or(group.map(|group| &group.template))
+        if pod_set == Role::Head.name() {
+            return Some(&self.cluster()?.head_group_spec.template);
+        }
+        Some(&self.worker_group(pod_set)?.template)
     }
 
     /// Calls `visit` with each pod template and the name of its PodSet.
@@ -244,12 +246,14 @@ impl Ray {
         }
     }
 
-    /// Sets `suspend: false` in the spec of the cluster that it makes.
+    /// Sets `suspend: false` in the spec of the cluster that this object makes.
     pub fn resume_cluster_spec(&mut self) {
-        self.cluster_mut().into_iter().for_each(|cluster| cluster.suspend = Some(false));
+        if let Some(cluster) = self.cluster_mut() {
+            cluster.suspend = Some(false);
+        }
     }
 
-    /// Whether KubeRay is asked to run it.
+    /// Whether KubeRay is asked to run the object.
     pub fn is_on(&self) -> bool {
         !self.is_suspended() && !self.meta.is_terminating()
     }
@@ -259,14 +263,14 @@ impl Ray {
         self.meta.label(keys::QUEUE).filter(|name| !name.is_empty())
     }
 
-    /// Whether the webhook has put off a request to delete it.
+    /// Whether the webhook has put off a request to delete this RayCluster.
     pub fn is_deletion_deferred(&self) -> bool {
         self.kind() == Kind::RayCluster
             && !self.meta.is_terminating()
             && self.meta.annotation(keys::DELETION_REQUESTED).is_some()
     }
 
-    /// Whether it is a deleted cluster that waits for its jobs.
+    /// Whether this is a deleted cluster that waits for its jobs.
     pub fn is_draining(&self) -> bool {
         let is_deleted = self.meta.is_terminating() || self.is_deletion_deferred();
         self.kind() == Kind::RayCluster
@@ -304,7 +308,7 @@ impl Ray {
         self.job()?.cluster_selector.text(keys::RAY_CLUSTER)
     }
 
-    /// Does not block deletion: a Workload outlives its owner for as long as the pods do.
+    /// The reference does not block deletion, because a Workload outlives its owner for as long as the pods do.
     pub fn owner_reference(&self) -> OwnerReference {
         OwnerReference {
             api_version: self.kind().api_version().to_owned(),
@@ -325,7 +329,7 @@ impl Ray {
             || awaits_submission)
     }
 
-    /// Whether its cluster keeps state in Redis, which a Job cleans up on deletion.
+    /// Whether the object's cluster keeps state in Redis, which a Job cleans up on deletion.
     pub fn uses_redis(&self) -> bool {
         let Some(cluster) = self.cluster() else { return false };
         match &cluster.gcs_fault_tolerance_options {
@@ -339,7 +343,7 @@ impl Ray {
         self.cluster().is_some_and(|cluster| cluster.enable_in_tree_autoscaling)
     }
 
-    /// Whether its `replicas` are what an autoscaler asked for, and no longer what its user wrote.
+    /// Whether the cluster's `replicas` are what an autoscaler asked for, and not what the user wrote.
     pub fn was_autoscaled(&self) -> bool {
         if self.kind() != Kind::RayCluster || !self.autoscales() {
             return false;
@@ -352,12 +356,12 @@ impl Ray {
         self.meta.annotation(keys::BURST_CLASS)
     }
 
-    /// Whether it is expected to grow.
+    /// Whether the object is expected to grow.
     pub fn is_elastic(&self) -> bool {
         self.meta.has_flag(keys::ELASTIC) || self.autoscales() || self.burst_class().is_some()
     }
 
-    /// Whether a RayJob or RayService made it.
+    /// Whether this is a RayCluster that a RayJob or RayService made.
     pub fn is_child(&self) -> bool {
         let owner = self.meta.controller().map(|(kind, _)| kind);
         self.kind() == Kind::RayCluster && matches!(owner, Some(Kind::RayJob | Kind::RayService))
@@ -372,18 +376,20 @@ impl Ray {
         serde_json::from_str(self.meta.annotation(keys::STARTED)?).ok()
     }
 
-    /// Whether it has a record of running on a reservation.
+    /// Whether the object's start record says that it runs on a reservation.
     pub fn is_recorded(&self) -> bool {
         self.started().is_some_and(|started| !started.unadmitted)
     }
 
-    /// The UID of the object that its pods are charged to.
+    /// The UID of the object that this object's pods are charged to.
     pub fn claim(&self) -> String {
         // The record comes first: a running cluster keeps its reservation when its owner changes.
-        let job = || self.meta.controller_of_kind(Kind::RayJob).filter(|_| self.is_child());
-        match self.started() {
-            Some(started) => started.claim,
-            None => job().map_or(&self.meta.uid, |job| &job.uid).clone(),
+        if let Some(record) = self.started() {
+            return record.claim;
+        }
+        match self.meta.controller_of_kind(Kind::RayJob) {
+            Some(job) if self.is_child() => job.uid.clone(),
+            _ => self.meta.uid.clone(),
         }
     }
 }

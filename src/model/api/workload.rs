@@ -33,16 +33,18 @@ impl From<StoredWorkload> for Workload {
     fn from(StoredWorkload { metadata: meta, spec, mut status }: StoredWorkload) -> Self {
         let totals = std::mem::take(&mut status.pod_requests);
         let mut workload = Self { meta, spec, status };
-        // Kueue's scheduler writes them with its refusal, and leaves them when they are outdated.
-        let is_the_schedulers = |refusal: &Condition| {
+        // Kueue's scheduler writes `resourceRequests` with its refusal, and never clears them. After
+        // a refusal by any other part of Kueue, they are outdated.
+        let is_refused_by_scheduler = workload.refusal().is_some_and(|refusal| {
             !matches!(refusal.reason.as_str(), "Inadmissible" | "PendingEvaluation")
-        };
-        if workload.refusal().is_some_and(is_the_schedulers) {
-            let of_one_pod = |PodRequest { name, resources }| {
-                let pods = workload.held(workload.pod_set(&name)?);
-                Some(PodRequest { name, resources: resources.map(|total| total.share(pods)) })
-            };
-            workload.status.pod_requests = totals.into_iter().filter_map(of_one_pod).collect();
+        });
+        if is_refused_by_scheduler {
+            for PodRequest { name, resources } in totals {
+                let Some(set) = workload.pod_set(&name) else { continue };
+                let pods = workload.held(set);
+                let resources = resources.map(|total| total.share(pods));
+                workload.status.pod_requests.push(PodRequest { name, resources });
+            }
         }
         workload
     }
@@ -78,7 +80,7 @@ pub struct WorkloadStatus {
     pub accumulated_past_execution_time_seconds: Option<i64>,
     #[serde(skip_serializing)]
     pub admission_checks: Vec<CheckState>,
-    /// The MultiKueue worker cluster that has admitted it.
+    /// The MultiKueue worker cluster that has admitted the Workload.
     #[serde(skip_serializing)]
     pub cluster_name: Option<String>,
     #[serde(skip_serializing)]
@@ -92,7 +94,7 @@ pub struct WorkloadStatus {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct RequeueState {
-    /// How often its pods were not ready in time. Kueue's backoff and its limit go by this.
+    /// How often the Workload's pods were not ready in time. Kueue's backoff and its limit go by this.
     pub count: u32,
 }
 
@@ -155,12 +157,12 @@ impl Workload {
         self.meta.label(keys::BURST).is_some()
     }
 
-    /// Whether it is a burst for workers that are welcome, but not needed.
+    /// Whether this is a burst for workers that are welcome, but not needed.
     pub fn is_optional(&self) -> bool {
         self.meta.label(keys::BURST) == Some(Self::OPTIONAL)
     }
 
-    /// Whether its pods must go.
+    /// Whether the Workload's pods must go.
     pub fn is_revoked(&self) -> bool {
         self.eviction().is_some() || self.meta.is_terminating()
     }
@@ -197,12 +199,12 @@ impl Workload {
         self.true_condition(ConditionType::QUOTA_RESERVED).is_some() && !self.is_finished()
     }
 
-    /// Whether its ClusterQueue counts it. Kueue stops counting the moment it is deactivated.
+    /// Whether the ClusterQueue counts this Workload. Kueue stops counting at its deactivation.
     pub fn uses_quota(&self) -> bool {
         self.has_reservation() && self.is_active()
     }
 
-    /// Whether a finalizer that is ours to remove keeps it.
+    /// Whether a finalizer that is ours to remove keeps the Workload.
     pub fn is_guarded(&self) -> bool {
         self.meta.has_finalizer(keys::PODS_FINALIZER)
             || self.meta.has_finalizer(keys::IN_USE_FINALIZER)
@@ -222,19 +224,19 @@ impl Workload {
     }
 
     /// Under `ConcurrentAdmission`, Kueue makes a copy of a Workload for each flavor, labels and all.
-    /// It shows their admission on the original.
+    /// Kueue shows a copy's admission on the original.
     pub fn is_variant(&self) -> bool {
         self.meta.controller_of_kind(Kind::Workload).is_some()
     }
 
-    /// Kueue's reason for not admitting it, if that is about its present spec.
+    /// Kueue's reason for not admitting the Workload, if the reason is about the present spec.
     pub fn refusal(&self) -> Option<&Condition> {
         self.condition(ConditionType::QUOTA_RESERVED).filter(|verdict| {
             !verdict.is_true() && verdict.observed_generation == Some(self.meta.generation)
         })
     }
 
-    /// Whether it waits for nothing but its turn and its quota.
+    /// Whether the Workload waits for nothing but its turn and its quota.
     pub fn is_in_line(&self) -> bool {
         self.is_pending()
             && self.is_active()
@@ -243,8 +245,8 @@ impl Workload {
             && self.meta.annotation(keys::GATED_BY).is_none_or(str::is_empty)
     }
 
-    /// Whether Kueue has refused its present spec for something other than a lack of quota, such as
-    /// its namespace or a LimitRange. Only the message tells.
+    /// Whether Kueue has refused the present spec for something other than a lack of quota, such as
+    /// the namespace or a LimitRange. Only the message tells.
     pub fn is_refused_for_more_than_quota(&self) -> bool {
         const ABOUT_QUOTA: [&str; 5] =
             ["couldn't assign flavors", "Workload ", "Bypassed ", "flavor ", "PodSet "];
@@ -261,7 +263,7 @@ impl Workload {
         (Reverse(self.priority()), since, &self.meta.uid)
     }
 
-    /// The eviction after which Kueue sends it to the back of its queue, and counts the retry.
+    /// The eviction after which Kueue sends the Workload to the back of its queue, and counts the retry.
     pub fn failed_attempt(&self) -> Option<&Condition> {
         self.eviction().filter(|eviction| {
             matches!(eviction.reason.as_str(), "PodsReadyTimeout" | "AdmissionCheck")
@@ -277,7 +279,7 @@ impl Workload {
         least
     }
 
-    /// When it last joined its queue.
+    /// When the Workload last joined its queue.
     pub fn queued_at(&self) -> Option<Timestamp> {
         let left_last_run =
             self.condition(ConditionType::PODS_READY).filter(|c| c.reason == "WaitForStart");
@@ -302,31 +304,31 @@ impl Workload {
         self.true_condition(ConditionType::EVICTED)
     }
 
-    /// The eviction by which Kueue itself, and not a person, took it out of its queue.
+    /// The eviction by which Kueue itself, and not a person, took the Workload out of its queue.
     pub fn deactivation_by_kueue(&self) -> Option<&Condition> {
         self.eviction()
             .filter(|eviction| !self.is_active() && eviction.reason.starts_with("DeactivatedDueTo"))
     }
 
-    /// The eviction by which Kueue deactivated it, if an admission check has rejected it.
+    /// The eviction by which Kueue deactivated the Workload, if an admission check has rejected it.
     pub fn rejection(&self) -> Option<&Condition> {
         self.deactivation_by_kueue().filter(|eviction| eviction.reason.ends_with("AdmissionCheck"))
     }
 
-    /// The object that its user made, as `Kind/name`. It may be gone.
+    /// The object that the user made, as `Kind/name`. That object may be gone.
     pub fn owner_name(&self) -> Option<String> {
-        let recorded = || self.meta.annotation(keys::OWNER).or(self.meta.annotation(keys::SUBJECT));
-        let owner =
-            self.meta.any_controller().map(|owner| format!("{}/{}", owner.kind, owner.name));
-        owner.or_else(|| recorded().map(str::to_owned))
+        if let Some(owner) = self.meta.any_controller() {
+            return Some(format!("{}/{}", owner.kind, owner.name));
+        }
+        self.meta.annotation(keys::OWNER).or(self.meta.annotation(keys::SUBJECT)).map(str::to_owned)
     }
 
-    /// That, or its own name if it has no owner.
+    /// The owner's name, or the Workload's own if it has no owner.
     pub fn object_name(&self) -> String {
         self.owner_name().unwrap_or_else(|| self.target().to_string())
     }
 
-    /// The subject of the claim that the Workload was made for. It may be gone.
+    /// The subject of the claim that the Workload was made for. The subject may be gone.
     pub fn subject(&self) -> Option<Target> {
         let namespace = &self.meta.namespace;
         if let Some(recorded) = self.meta.annotation(keys::SUBJECT) {
@@ -357,7 +359,7 @@ impl Workload {
         self.spec.pod_sets.iter().all(|set| self.held(set) == 0)
     }
 
-    /// Whether Kueue's integration or a user made it, and we have not brought it up to date since.
+    /// Whether Kueue's integration or a user made the Workload, and we have not brought it up to date since.
     pub fn is_adopted(&self) -> bool {
         self.meta.annotation(keys::DIGEST).is_none()
     }
@@ -372,7 +374,7 @@ impl Workload {
         self.assignment(pod_set).is_some_and(|assigned| assigned.topology_assignment.is_some())
     }
 
-    /// Whether any of its PodSets has topology domains, or is going to get them.
+    /// Whether any PodSet has topology domains, or is going to get them.
     pub fn is_topology_aware(&self) -> bool {
         let mut assignments = self.status.admission.iter().flat_map(|all| &all.pod_set_assignments);
         assignments.any(|assigned| {
@@ -385,7 +387,7 @@ impl Workload {
         entries.find(|entry| entry.name == pod_set).map_or(0, |entry| entry.count)
     }
 
-    /// How many pods of the set it stands for, after those given back.
+    /// How many pods of the set the Workload stands for, after those given back.
     pub fn held(&self, set: &PodSet) -> u32 {
         let assigned = self.assignment(&set.name).and_then(|assignment| assignment.count);
         set.count.saturating_sub(self.reclaimed(&set.name)).min(assigned.unwrap_or(u32::MAX))
@@ -399,7 +401,7 @@ impl Workload {
             .collect()
     }
 
-    /// Kueue's admission can land after an update that it has not seen.
+    /// Whether the reservation is for the present spec. Kueue can admit a spec that has just been updated.
     pub fn is_reserved_as_written(&self) -> bool {
         let seen =
             self.condition(ConditionType::QUOTA_RESERVED).and_then(|c| c.observed_generation);
@@ -407,14 +409,14 @@ impl Workload {
             && self.spec.pod_sets.iter().all(|set| self.held(set) == set.count)
     }
 
-    /// Seconds admitted, over all its reservations.
+    /// For how many seconds the Workload has been admitted, over all its reservations.
     pub fn time_used(&self, now: Timestamp) -> i64 {
         let current =
             self.admitted_at().map_or(0, |since| now.duration_since(since).as_secs().max(0));
         self.status.accumulated_past_execution_time_seconds.unwrap_or(0).saturating_add(current)
     }
 
-    /// What the queue is charged for the set, or will be once it is admitted.
+    /// What the queue is charged for the set, or will be once the Workload is admitted.
     pub fn charge(&self, set: &PodSet) -> Resources {
         let each = match self.assignment(&set.name) {
             Some(assigned) => {
@@ -430,27 +432,32 @@ impl Workload {
         self.spec.pod_sets.iter().map(|set| self.charge(set)).sum()
     }
 
-    /// Nothing, until it has been given flavors.
+    /// The charge on each flavor, which is empty until Kueue has assigned flavors.
     pub fn charge_by_flavor(&self) -> ByFlavor {
-        let of_set = |set: &PodSet| {
-            let (flavors, charge) = (&self.assignment(&set.name)?.flavors, self.charge(set));
-            let placed = |(resource, amount)| Some((flavors.text(resource)?, resource, amount));
-            Some(charge.iter().filter_map(placed).collect::<ByFlavor>())
-        };
-        self.spec.pod_sets.iter().filter_map(of_set).sum()
+        self.spec.pod_sets.iter().filter_map(|set| self.set_charge_by_flavor(set)).sum()
+    }
+
+    fn set_charge_by_flavor(&self, set: &PodSet) -> Option<ByFlavor> {
+        let flavors = &self.assignment(&set.name)?.flavors;
+        let charge = self.charge(set);
+        let placed = |(resource, amount)| Some((flavors.text(resource)?, resource, amount));
+        Some(charge.iter().filter_map(placed).collect())
     }
 }
 
 impl WorkloadSpec {
     pub fn set_priority(&mut self, class_kind: Kind, class: &str, value: Option<i32>) {
-        let (group, kind) = (class_kind.group().to_owned(), class_kind.name().to_owned());
-        self.priority_class_ref = Some(PriorityClassRef { group, kind, name: class.to_owned() });
+        self.priority_class_ref = Some(PriorityClassRef {
+            group: class_kind.group().to_owned(),
+            kind: class_kind.name().to_owned(),
+            name: class.to_owned(),
+        });
         self.priority = value;
     }
 
     pub fn copy_priority(&mut self, other: &Self) {
-        (self.priority_class_ref, self.priority) =
-            (other.priority_class_ref.clone(), other.priority);
+        self.priority_class_ref.clone_from(&other.priority_class_ref);
+        self.priority = other.priority;
     }
 }
 

@@ -1,13 +1,13 @@
 //! A RayService's `ray.io/initializing-timeout`, counted from its admission.
 //!
-//! KubeRay counts it from the service's creation, and fails the service for good when it runs out.
-//! So we keep the annotation out of its sight until the service is up, or has had its time.
+//! KubeRay counts the timeout from the service's creation, and fails the service for good when
+//! time runs out. So we hide the annotation from KubeRay until the service is up, or has had its time.
 
 use jiff::SignedDuration;
 
 use crate::model::api::{Ray, keys};
 
-/// A duration, or a number of seconds. KubeRay reports any other value as invalid.
+/// Reads a duration, or a number of seconds. KubeRay reports any other value as invalid.
 pub fn parse(text: &str) -> Option<SignedDuration> {
     let duration = text.parse().or_else(|_| text.parse().map(SignedDuration::from_secs));
     duration.ok().filter(SignedDuration::is_positive)
@@ -15,15 +15,15 @@ pub fn parse(text: &str) -> Option<SignedDuration> {
 
 pub fn park(service: &mut Ray) {
     let meta = &mut service.meta;
-    if let Some(text) =
-        meta.annotation(keys::RAY_INITIALIZING_TIMEOUT).filter(|text| parse(text).is_some())
+    if let Some(text) = meta.annotation(keys::RAY_INITIALIZING_TIMEOUT)
+        && parse(text).is_some()
     {
         meta.annotate(keys::PARKED_TIMEOUT, text.to_owned());
         meta.annotations.remove(keys::RAY_INITIALIZING_TIMEOUT);
     }
 }
 
-/// A timeout that the user has set meanwhile wins.
+/// Shows the timeout to KubeRay again. A timeout that the user has set meanwhile wins.
 pub fn unpark(service: &mut Ray) {
     let meta = &mut service.meta;
     if let Some(text) =

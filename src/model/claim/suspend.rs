@@ -34,7 +34,7 @@ impl Policy {
     }
 
     /// The nearest policy under which KubeRay agrees to suspend a job. A strategy stays a strategy,
-    /// so that an operator with that feature turned off says so now, not after hours in a queue.
+    /// so that a KubeRay with that feature turned off says so now, not after hours in a queue.
     fn suspendable(&self) -> Self {
         let delete_cluster = json!({"policy": "DeleteCluster"});
         let strategy = json!({"onSuccess": delete_cluster, "onFailure": delete_cluster});
@@ -53,8 +53,13 @@ pub fn turn_off(ray: &mut Ray) {
     unpark(ray);
     remove_kueues_gates(ray);
     *ray.suspend_mut() = Some(true);
-    let policy = ray.job().filter(|_| ray.fault.is_none()).map(Policy::new);
-    if let Some(policy) = policy.filter(|policy| policy.shutdown_after_job_finishes != Some(true)) {
+    park(ray);
+}
+
+/// KubeRay suspends only a RayJob that shuts down when it ends, so any other policy is set aside.
+fn park(ray: &mut Ray) {
+    let Some(policy) = ray.job().map(Policy::new) else { return };
+    if ray.fault.is_none() && policy.shutdown_after_job_finishes != Some(true) {
         ray.meta.annotate(keys::PARKED_POLICY, json!(policy).to_string());
         policy.suspendable().set_on(ray);
     }
@@ -100,6 +105,7 @@ pub fn remove_placement(ray: &mut Ray, started: &StartRecord) {
     });
 }
 
+/// Gives a RayJob its own deletion policy back.
 pub fn unpark(ray: &mut Ray) {
     if let Some(policy) = Policy::parked_on(ray) {
         policy.set_on(ray);
@@ -125,7 +131,9 @@ pub fn translate_gates(cluster: &mut Ray) {
         return;
     }
     let mut started = record_for_gates(cluster);
-    started.added.values_mut().for_each(|added| added.gates.retain(|gate| gate != keys::ELASTIC));
+    for added in started.added.values_mut() {
+        added.gates.retain(|gate| gate != keys::ELASTIC);
+    }
     for group in
         cluster.worker_groups().iter().filter(|group| group.template.spec.has_gate(keys::ELASTIC))
     {
@@ -143,7 +151,7 @@ pub fn has_kueues_gates(cluster: &Ray) -> bool {
         && templates.any(|template| template.spec.has_gate(keys::ELASTIC))
 }
 
-/// The cluster's record, or one that only notes its gates, if it was running before it was ours.
+/// The cluster's record, or else a record only for the gates of a cluster that ran before it was ours.
 pub fn record_for_gates(cluster: &Ray) -> StartRecord {
     cluster.started().unwrap_or_else(|| StartRecord {
         claim: cluster.claim(),

@@ -9,16 +9,17 @@ use crate::model::api::Ray;
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Awaited {
-    /// `first` has the IDs of only a few.
+    /// Ray jobs are still running. `first` has the IDs of only a few.
     Jobs { count: usize, first: Vec<String> },
     /// The dashboard answers, but does not let us in.
     Locked { error: String },
     /// The head is ready and the dashboard has never answered, so we may be asking in the wrong place.
     Unreached { error: String },
+    /// The dashboard does not answer.
     Silent {
         since: Timestamp,
         error: String,
-        /// Whether it has ever answered.
+        /// Whether the dashboard has ever answered.
         #[serde(default, rename = "wasReached")]
         was_reached: bool,
     },

@@ -8,14 +8,14 @@ use crate::model::claim::Context;
 
 #[derive(Debug)]
 pub enum Deletion {
-    /// With warnings.
+    /// The deletion goes ahead, with these warnings.
     Allowed(Vec<String>),
-    /// Refused for now. `record` notes the request, for the controller to finish.
+    /// The deletion is refused for now. `record` notes the request, for the controller to finish.
     Deferred { record: Option<Write>, message: String },
 }
 
 pub fn review_deletion(cluster: &Ray, in_foreground: bool, context: &Context) -> Deletion {
-    let Ray { meta, .. } = cluster;
+    let meta = &cluster.meta;
     let waits = meta.has_finalizer(DRAIN_FINALIZER)
         && !cluster.is_suspended()
         && !cluster.is_child()
@@ -26,18 +26,18 @@ pub fn review_deletion(cluster: &Ray, in_foreground: bool, context: &Context) ->
     let promise = format!(
         "{cluster} will be deleted when its Ray jobs have ended. To delete it now, remove the finalizer {DRAIN_FINALIZER}"
     );
-    // In these two cases the pods would go at once, whatever finalizer the cluster has.
+    // A foreground deletion or a Redis cleanup would remove the pods at once, whatever the finalizers.
     let is_cleaned_up = cluster.uses_redis() && context.config.kuberay.redis_cleanup;
     if !in_foreground && !is_cleaned_up {
         return Deletion::Allowed(vec![promise]);
     }
     let cancel = format!(". To keep it, remove the annotation {DELETION_REQUESTED}");
     let cancel = if meta.is_terminating() { "" } else { &cancel };
-    let record = (!cluster.is_draining()).then(|| record(cluster, context.now));
+    let record = if cluster.is_draining() { None } else { Some(record(cluster, context.now)) };
     Deletion::Deferred { record, message: format!("the deletion is deferred: {promise}{cancel}") }
 }
 
-/// Guarded by the UID alone, so that KubeRay's status updates cannot make it fail.
+/// The write is guarded by the UID alone, so that KubeRay's status updates cannot make it fail.
 fn record(cluster: &Ray, now: Timestamp) -> Write {
     let annotations = serde_json::json!({DELETION_REQUESTED: format!("{now:.0}")});
     let patch = serde_json::json!({"metadata": {"annotations": annotations}});

@@ -1,4 +1,4 @@
-//! How long a cluster may be idle: what it says itself, and what its LocalQueue says.
+//! How long a cluster may be idle: by its own annotation, and by its LocalQueue's.
 
 use std::fmt;
 
@@ -19,23 +19,27 @@ pub struct Limit {
 
 impl Limit {
     /// `None` unless the claim is a running RayCluster of ours that no job or service made.
-    pub fn of(claim: &Claim, context: &Context) -> Option<Self> {
-        let cluster = claim
-            .subject
-            .filter(|ray| is_own_cluster(ray) && ray.is_on() && !ray.is_deletion_deferred())?;
-        // Its label may name another queue by now, which applies only from its next admission.
+    pub fn for_claim(claim: &Claim, context: &Context) -> Option<Self> {
+        let cluster = claim.subject?;
+        let runs = cluster.is_on() && !cluster.is_deletion_deferred();
+        if !is_own_cluster(cluster) || !runs {
+            return None;
+        }
+        // The cluster's label may name another queue by now, which applies only from the next admission.
         let reserved = claim.workloads.iter().find(|workload| workload.has_reservation());
         let queue = reserved.map(|workload| workload.spec.queue_name.as_str()).or(cluster.queue());
-        Self::in_queue(cluster, queue, context.catalog).filter(|_| context.manages_claim(claim))
+        let limit = Self::in_queue(cluster, queue, context.catalog)?;
+        if context.manages_claim(claim) { Some(limit) } else { None }
     }
 
+    /// The shorter of the cluster's own timeout and its LocalQueue's.
     fn in_queue(cluster: &Ray, queue: Option<&str>, catalog: &Catalog) -> Option<Self> {
         let queue = queue.and_then(|name| catalog.local_queue(&cluster.meta.namespace, name));
-        let read = |text: Option<&str>, is_the_queues| {
-            Some(Self { duration: duration::parse(text?).ok()?, is_the_queues })
-        };
-        let own = read(cluster.meta.annotation(IDLE_TIMEOUT), false);
-        own.into_iter().chain(read(queue.and_then(|q| q.idle_timeout.as_deref()), true)).min()
+        let own = readable(cluster.meta.annotation(IDLE_TIMEOUT))
+            .map(|duration| Self { duration, is_the_queues: false });
+        let queues = readable(queue.and_then(|queue| queue.idle_timeout.as_deref()))
+            .map(|duration| Self { duration, is_the_queues: true });
+        own.into_iter().chain(queues).min()
     }
 }
 
@@ -46,20 +50,24 @@ impl fmt::Display for Limit {
     }
 }
 
+fn readable(timeout: Option<&str>) -> Option<SignedDuration> {
+    duration::parse(timeout?).ok()
+}
+
 /// MultiKueue's manager cannot reach the dashboard, and would start again what a worker pauses.
 fn is_own_cluster(ray: &Ray) -> bool {
     ray.kind() == Kind::RayCluster
         && !(ray.is_child() || ray.is_dispatched() || ray.is_from_manager())
 }
 
-/// The LocalQueues that have the annotation, with its text.
+/// The LocalQueues that have an idle timeout, each with the text of its annotation.
 pub fn limited_queues(catalog: &Catalog) -> impl Iterator<Item = (&Target, &LocalQueue, &str)> {
     catalog
         .local_queues()
         .filter_map(|(target, queue)| Some((target, queue, queue.idle_timeout.as_deref()?)))
 }
 
-/// The event for an annotation that no webhook has seen, if it cannot be read.
+/// The event for an idle timeout that cannot be read, and that no webhook has refused.
 pub fn ignored(text: &str) -> Option<Event> {
     let message =
         format!("The annotation {IDLE_TIMEOUT} is ignored: {}", duration::parse(text).err()?);

@@ -40,7 +40,7 @@ pub struct Idleness {
 /// `None` unless the claim is a running cluster that has a limit, and was idle at the last look.
 pub fn idleness(claim: &Claim, context: &Context) -> Option<Idleness> {
     let time = |key| claim.subject?.meta.annotation(key)?.parse().ok();
-    let (since, limit) = (time(keys::IDLE_SINCE)?, Limit::of(claim, context)?);
+    let (since, limit) = (time(keys::IDLE_SINCE)?, Limit::for_claim(claim, context)?);
     let idleness = Idleness { since, limit, warned_at: None };
     // A warning that was given under a shorter limit named another time.
     let warned_at = time(keys::IDLE_WARNED).filter(|time| *time >= idleness.warns_at());
@@ -82,7 +82,8 @@ pub fn next_look(claim: &Claim, limit: Option<Limit>, context: &Context) -> Time
 /// The step that Ray's activity of this moment calls for.
 pub fn on_activity(claim: &Claim, activity: Activity, context: &Context) -> Option<Step> {
     let (cluster, now) = (claim.subject?, context.now);
-    let (Activity::Idle { last_used }, Some(_)) = (activity, Limit::of(claim, context)) else {
+    let (Activity::Idle { last_used }, Some(_)) = (activity, Limit::for_claim(claim, context))
+    else {
         let is_marked = keys::IDLE_MARKS.iter().any(|key| cluster.meta.annotation(key).is_some());
         return is_marked
             .then(|| Step::edit_ray(Action::NoteBusy, cluster, suspend::forget_idleness));

@@ -34,7 +34,9 @@ fn warned() -> Scene {
 }
 
 fn limit(scene: &Scene) -> Option<String> {
-    scene.with_facts(|Facts { claim, context, .. }| Some(Limit::of(claim, context)?.to_string()))
+    scene.with_facts(|Facts { claim, context, .. }| {
+        Some(Limit::for_claim(claim, context)?.to_string())
+    })
 }
 
 #[test]
@@ -145,7 +147,7 @@ fn only_running_clusters_that_are_ours_and_their_users_own_have_a_limit() {
 fn the_dashboard_is_asked_ten_times_in_a_period_and_when_a_step_is_due() {
     let wait = |scene: Scene| {
         let next = scene.with_facts(|Facts { claim, context, .. }| {
-            next_look(claim, Limit::of(claim, context), context)
+            next_look(claim, Limit::for_claim(claim, context), context)
         });
         next.duration_since(scene.now).as_secs()
     };

@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{Forecast, Inventory};
+use super::{Consequence, Inventory};
 use crate::model::api::{Kind, Quantity, Ray, Requirements, Role, SubmissionMode, decode, items};
 
-/// Its webhooks have this number built in, whatever the installed CRD allows.
+/// The built-in webhooks allow this many PodSets, whatever the installed CRD allows.
 const BUILT_IN_POD_SET_LIMIT: usize = 18;
 
 pub fn forecast(
@@ -13,20 +13,21 @@ pub fn forecast(
     after: &Ray,
     restarts: bool,
     inventory: &Inventory,
-) -> Option<Forecast> {
+) -> Option<Consequence> {
     let is_managed = after.queue().is_some() || inventory.manages_jobs_without_queue_name;
     let refusal = if is_managed { refusal(after) } else { None };
     let what = match &refusal {
         Some(why) => &format!("would refuse to update it: {why}"),
         None if restarts => "would restart it, as its Workload is not the one it would make",
-        None => before.is_paused().then_some("knows no pause, and would queue it")?,
+        None if before.is_paused() => "knows no pause, and would queue it",
+        None => return None,
     };
-    let forecast = Forecast::of(before, format!("the built-in integration {what}"));
-    Some(Forecast { is_refusal: refusal.is_some(), ..forecast })
+    let forecast = Consequence::about(before, format!("the built-in integration {what}"));
+    Some(Consequence { is_refusal: refusal.is_some(), ..forecast })
 }
 
 /// A job that has ended needs no queue, and without one the built-in webhooks let it be.
-/// This still holds once its label is gone, since its cluster and its Workloads may follow later.
+/// This still holds once the job's label is gone, since its cluster and Workloads may follow later.
 pub fn must_leave_queue(ray: &Ray, inventory: &Inventory) -> bool {
     ray.has_ended()
         && !inventory.manages_jobs_without_queue_name
@@ -35,23 +36,27 @@ pub fn must_leave_queue(ray: &Ray, inventory: &Inventory) -> bool {
 
 fn refusal(ray: &Ray) -> Option<String> {
     let groups = ray.worker_groups();
-    match ray.job() {
-        Some(job) if ray.borrows_cluster() => job
-            .ray_cluster_spec
-            .is_some()
-            .then(|| "it has both clusterSelector and rayClusterSpec".to_owned()),
-        Some(job) if job.shutdown_after_job_finishes != Some(true) => {
-            Some("shutdownAfterJobFinishes is not true".to_owned())
+    if let Some(job) = ray.job() {
+        if ray.borrows_cluster() {
+            if job.ray_cluster_spec.is_some() {
+                return Some("it has both clusterSelector and rayClusterSpec".to_owned());
+            }
+            return None;
         }
-        _ if ray.kind() == Kind::RayCluster && ray.is_dispatched() && ray.autoscales() => {
-            Some("it autoscales under MultiKueue".to_owned())
+        if job.shutdown_after_job_finishes != Some(true) {
+            return Some("shutdownAfterJobFinishes is not true".to_owned());
         }
-        _ if groups.iter().any(|group| group.group_name == Role::Head.name()) => {
-            Some("a worker group is named head".to_owned())
-        }
-        _ => (groups.len() >= BUILT_IN_POD_SET_LIMIT)
-            .then(|| format!("it has {} worker groups", groups.len())),
     }
+    if ray.kind() == Kind::RayCluster && ray.is_dispatched() && ray.autoscales() {
+        return Some("it autoscales under MultiKueue".to_owned());
+    }
+    if groups.iter().any(|group| group.group_name == Role::Head.name()) {
+        return Some("a worker group is named head".to_owned());
+    }
+    if groups.len() >= BUILT_IN_POD_SET_LIMIT {
+        return Some(format!("it has {} worker groups", groups.len()));
+    }
+    None
 }
 
 impl Inventory {
@@ -81,31 +86,44 @@ fn is_equivalent(ray: &Ray, spec: &Value, workload: &Value) -> bool {
     let has_submitter =
         ray.job().is_some_and(|job| job.submission_mode == SubmissionMode::K8sJobMode);
     let sets: Vec<_> = items(&workload["podSets"]).collect();
-    let is_same = |(index, (group, set)): (usize, (&Value, &Value))| {
-        let [ours, theirs] = [group, set].map(|holder| &holder["template"]["spec"]);
-        let [replicas, hosts] = ["replicas", "numOfHosts"].map(|n| group[n].as_i64().unwrap_or(1));
-        let count = replicas.saturating_mul(hosts);
-        // It adds containers of its own to the head, and raises a fault-tolerant head's requests.
-        let (own, is_raised) = (items(&ours["containers"]).count(), index == 0 && ray.uses_redis());
-        let containers = |pod: &Value| -> Vec<Value> {
-            let all = items(&pod["initContainers"]).chain(items(&pod["containers"]).take(own));
-            all.map(|container| normalized(container.clone(), is_raised)).collect()
-        };
-        // Of an elastic object's PodSets, it compares only the names.
-        ray.is_elastic() || (set["count"] == count && containers(ours) == containers(theirs))
+    if sets.len() != groups.len() + usize::from(has_submitter) {
+        return false;
+    }
+    // Of an elastic object's PodSets, the built-in integration compares only the names.
+    if ray.is_elastic() {
+        return true;
+    }
+    groups.into_iter().zip(sets).enumerate().all(|(index, (group, set))| {
+        // The built-in integration raises the requests of a fault-tolerant head.
+        let ignores_resources = index == 0 && ray.uses_redis();
+        matches_pod_set(group, set, ignores_resources)
+    })
+}
+
+fn matches_pod_set(group: &Value, set: &Value, ignores_resources: bool) -> bool {
+    let replicas = group["replicas"].as_i64().unwrap_or(1);
+    let hosts = group["numOfHosts"].as_i64().unwrap_or(1);
+    let written = &group["template"]["spec"];
+    // The built-in integration adds containers of its own to the head, after the user's.
+    let user_containers = items(&written["containers"]).count();
+    let containers = |pod: &Value| -> Vec<Value> {
+        let all =
+            items(&pod["initContainers"]).chain(items(&pod["containers"]).take(user_containers));
+        all.map(|container| normalized(container.clone(), ignores_resources)).collect()
     };
-    sets.len() == groups.len() + usize::from(has_submitter)
-        && groups.into_iter().zip(sets).enumerate().all(is_same)
+    set["count"] == replicas.saturating_mul(hosts)
+        && containers(written) == containers(&set["template"]["spec"])
 }
 
 fn normalized(mut container: Value, ignores_resources: bool) -> Value {
-    let resources = decode::<Requirements>(&container["resources"].to_string())
-        .ok()
-        .filter(|_| !ignores_resources);
-    let spelled =
-        resources.map(|r| [r.requests, r.limits].map(|amounts| amounts.map(Quantity::in_decimal)));
+    let spelled = match decode::<Requirements>(&container["resources"].to_string()) {
+        Ok(resources) if !ignores_resources => {
+            [resources.requests, resources.limits].map(|amounts| amounts.map(Quantity::in_decimal))
+        }
+        _ => Default::default(),
+    };
     if let Some(fields) = container.as_object_mut() {
-        fields.insert("resources".to_owned(), json!(spelled.unwrap_or_default()));
+        fields.insert("resources".to_owned(), json!(spelled));
     }
     container
 }

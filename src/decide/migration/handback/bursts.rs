@@ -1,6 +1,6 @@
 //! What becomes of bursts, which no other controller knows.
 
-use super::{Forecast, Inventory};
+use super::{Consequence, Inventory};
 use crate::model::api::{Pod, Ray, Workload, Write, keys};
 use crate::model::claim::placement::placement;
 use crate::model::claim::suspend;
@@ -31,23 +31,22 @@ impl Inventory {
                 continue;
             }
             added.gates.clear();
-            let placed = core.and_then(|core| {
-                let set = core.pod_set(name).filter(|set| set.count > 0)?;
-                Some(
-                    placement(core, set, &self.settings.catalog)
-                        .ok()?
-                        .missing_from(ray.template(name)?),
-                )
-            });
-            added.extend(&placed.unwrap_or_default());
+            if let Some(core) = core
+                && let Some(set) = core.pod_set(name)
+                && set.count > 0
+                && let Ok(placed) = placement(core, set, &self.settings.catalog)
+                && let Some(template) = ray.template(name)
+            {
+                added.extend(&placed.missing_from(template));
+            }
         }
         suspend::place(&mut ray, &started);
         ray
     }
 
-    pub(super) fn foresee_loss_of_bursts(&self, cluster: &Ray) -> Option<Forecast> {
+    pub(super) fn foresee_loss_of_bursts(&self, cluster: &Ray) -> Option<Consequence> {
         let message = "its bursts are deleted, and their workers have no quota until the built-in integration has reserved it";
         let has_bursts = self.workloads_of(cluster).any(|w| w.is_burst() && w.uses_quota());
-        has_bursts.then(|| Forecast::of(cluster, message.to_owned()))
+        if has_bursts { Some(Consequence::about(cluster, message.to_owned())) } else { None }
     }
 }

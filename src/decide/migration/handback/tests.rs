@@ -4,6 +4,7 @@ use support::shapes::*;
 use super::uninstall::WouldKill;
 use super::*;
 use crate::decide::lifecycle::Scene;
+use crate::model::api::{Kind, Object, keys};
 
 type Planner = fn(&Inventory) -> Handback;
 

@@ -3,7 +3,8 @@
 //! A Workload that no controller looks after would hold its quota after its job has ended, and
 //! would block whoever preempts it. So the Workloads go, and Ray's pods run on without quota.
 
-use super::{Forecast, Handback, Inventory, has_marks, without_marks};
+use super::unmarking::{has_marks, without_marks};
+use super::{Consequence, Handback, Inventory};
 use crate::model::api::{Kind, Pod, Ray, Workload, Write, items, keys};
 
 /// Why an uninstall would end work that still runs.
@@ -23,22 +24,32 @@ pub enum WouldKill {
 }
 
 pub fn check_uninstall(inventory: &Inventory) -> Result<(), WouldKill> {
-    let names = |is_at_risk: &dyn Fn(&Ray) -> bool| {
-        let rays = inventory.rays.iter().filter(|(ray, _)| is_at_risk(ray));
-        let name = |(ray, _): &(Ray, _)| format!("{}/{}", ray.meta.namespace, ray.meta.name);
-        Some(rays.map(name).collect::<Vec<_>>()).filter(|names| !names.is_empty())
-    };
-    let runs_on_ours = |ray: &Ray| {
-        inventory.workloads.iter().any(|(workload, _)| {
-            workload.uses_quota()
-                && has_marks(&workload.meta)
-                && workload.meta.is_controlled_by(&ray.meta)
-        })
-    };
-    let draining = names(&Ray::is_draining).map(WouldKill::Draining);
-    let dispatched =
-        names(&|ray| (ray.is_dispatched() || ray.is_from_manager()) && runs_on_ours(ray));
-    draining.or(dispatched.map(WouldKill::Dispatched)).map_or(Ok(()), Err)
+    let mut draining = Vec::new();
+    let mut dispatched = Vec::new();
+    for (ray, _) in &inventory.rays {
+        let name = format!("{}/{}", ray.meta.namespace, ray.meta.name);
+        let is_under_multikueue = ray.is_dispatched() || ray.is_from_manager();
+        if ray.is_draining() {
+            draining.push(name);
+        } else if is_under_multikueue && runs_on_our_workload(ray, inventory) {
+            dispatched.push(name);
+        }
+    }
+    if !draining.is_empty() {
+        return Err(WouldKill::Draining(draining));
+    }
+    if !dispatched.is_empty() {
+        return Err(WouldKill::Dispatched(dispatched));
+    }
+    Ok(())
+}
+
+fn runs_on_our_workload(ray: &Ray, inventory: &Inventory) -> bool {
+    inventory.workloads.iter().any(|(workload, _)| {
+        workload.uses_quota()
+            && has_marks(&workload.meta)
+            && workload.meta.is_controlled_by(&ray.meta)
+    })
 }
 
 /// What an earlier `detach` has handed to the built-in integration has no marks, and stays as it is.
@@ -49,7 +60,13 @@ pub fn uninstall(inventory: &Inventory) -> Handback {
         if after != *ray {
             plan.writes.push(Write::edit(ray.kind(), &ray.meta, ray, &after));
         }
-        plan.forecasts.extend(forecasts(ray, &after).map(|message| Forecast::of(ray, message)));
+        if let Some(message) = fate(ray, &after) {
+            plan.forecasts.push(Consequence::about(ray, message.to_owned()));
+        }
+        if ray.meta.has_finalizer(keys::DRAIN_FINALIZER) && !ray.is_draining() {
+            let message = format!("loses its finalizer {}", keys::DRAIN_FINALIZER);
+            plan.forecasts.push(Consequence::about(ray, message));
+        }
     }
     let ours = inventory.workloads.iter().filter(|(workload, _)| has_marks(&workload.meta));
     plan.writes.extend(ours.filter_map(|(workload, _)| remove(workload)));
@@ -67,7 +84,7 @@ pub fn uninstall(inventory: &Inventory) -> Handback {
 
 fn released(ray: &Ray) -> Ray {
     let mut after = ray.clone();
-    // One that began to drain a moment ago is left for `check_uninstall` to report.
+    // A cluster that began to drain a moment ago is left for `check_uninstall` to report.
     if ray.is_draining() {
         return after;
     }
@@ -79,24 +96,28 @@ fn released(ray: &Ray) -> Ray {
     after
 }
 
-fn forecasts(before: &Ray, after: &Ray) -> impl Iterator<Item = String> {
-    let quota = match (before.is_suspended(), after.is_suspended()) {
-        _ if before.is_child() || before.has_ended() => None,
-        (true, true) => before.queue().map(|_| "stays suspended until you resume it"),
-        (true, false) => Some("starts at once, without quota"),
-        (false, _) => before.started().map(|_| "runs on, without quota"),
-    };
-    let finalizer = (before.meta.has_finalizer(keys::DRAIN_FINALIZER) && !before.is_draining())
-        .then(|| format!("loses its finalizer {}", keys::DRAIN_FINALIZER));
-    quota.map(str::to_owned).into_iter().chain(finalizer)
+/// Whether the object runs after the uninstall, if its user needs to be told.
+fn fate(before: &Ray, after: &Ray) -> Option<&'static str> {
+    if before.is_child() || before.has_ended() {
+        None
+    } else if !before.is_suspended() {
+        before.started().map(|_| "runs on, without quota")
+    } else if after.is_suspended() {
+        before.queue().map(|_| "stays suspended until you resume it")
+    } else {
+        Some("starts at once, without quota")
+    }
 }
 
-/// The finalizers go first, and the marks stay, so that the next round finds it again.
+/// The finalizers go first, and the marks stay, so that the next round finds the Workload again.
 pub fn remove(workload: &Workload) -> Option<Write> {
     if workload.is_guarded() {
         return Some(Write::edit_workload(workload, Workload::unguard));
     }
-    (!workload.meta.is_terminating()).then(|| Write::delete(Kind::Workload, &workload.meta))
+    if workload.meta.is_terminating() {
+        return None;
+    }
+    Some(Write::delete(Kind::Workload, &workload.meta))
 }
 
 /// The built-in integration lifts the gates of a cluster that `detach` has marked as elastic.

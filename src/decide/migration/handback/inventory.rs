@@ -1,0 +1,40 @@
+//! The objects that a handback is planned from.
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::model::api::{Object, Pod, Ray, Workload};
+use crate::model::cache::Cache;
+
+/// Everything in the cluster that we may have touched. The JSON is each object's whole `spec`.
+#[derive(Default)]
+pub struct Inventory {
+    pub rays: Vec<(Ray, Value)>,
+    pub workloads: Vec<(Workload, Value)>,
+    pub pods: Vec<Pod>,
+    /// The ResourceFlavors.
+    pub settings: Cache,
+    /// Kueue's setting, with which removing a queue label gets no object past its webhooks.
+    pub manages_jobs_without_queue_name: bool,
+}
+
+impl Inventory {
+    /// `whole` is the JSON that the object was decoded from.
+    pub fn add(&mut self, object: Object, whole: &Value) {
+        match object {
+            Object::Ray(ray) => self.rays.push((*ray, whole["spec"].clone())),
+            Object::Workload(workload) if workload.is_variant() => {}
+            Object::Workload(workload) => self.workloads.push((*workload, whole["spec"].clone())),
+            Object::Pod(pod) => self.pods.push(*pod),
+            setting => drop(self.settings.apply(setting, Timestamp::UNIX_EPOCH)),
+        }
+    }
+
+    /// The RayJob or RayService that made the cluster, with its whole `spec`.
+    pub(super) fn parent(&self, ray: &Ray) -> Option<&(Ray, Value)> {
+        if !ray.is_child() {
+            return None;
+        }
+        self.rays.iter().find(|(other, _)| ray.meta.is_controlled_by(&other.meta))
+    }
+}

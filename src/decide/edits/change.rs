@@ -3,28 +3,31 @@
 use json_patch::Patch;
 use serde_json::{Map, Value};
 
-use super::{Manifest, second_pass};
+use super::manifest::Manifest;
+use super::second_pass;
 use crate::model::api::{DecodeError, Kind, Quantity, Ray, decode, difference};
 use crate::model::validation::{self, cluster_spec};
 
 pub struct Change {
     /// `None` on creation.
     pub old: Option<Ray>,
-    /// As its writer and other webhooks made it, also if we have reviewed this write before.
+    /// The object as its writer and other webhooks made it, even if we have reviewed this write before.
     pub new: Ray,
     /// Set if the write applies a whole manifest, as opposed to changing some fields.
     pub manifest: Option<Manifest>,
-    /// Why KubeRay would reject the old object, and the new one.
-    pub(super) objections: (Vec<String>, Vec<String>),
-    /// Whether it changes the spec of the cluster, in more than `suspend`.
+    /// Why KubeRay would reject the old object.
+    pub(super) old_objections: Vec<String>,
+    /// Why KubeRay would reject the new object.
+    pub(super) new_objections: Vec<String>,
+    /// Whether the write changes the spec of the cluster, in more than `suspend`.
     pub(super) edits_cluster: bool,
-    /// What our patch applies to.
+    /// The object that our patch applies to.
     received: Ray,
     has_status: bool,
 }
 
 impl Change {
-    /// From the objects as JSON, and the field manager that makes the write.
+    /// `old` and `received` are JSON. `manager` is the field manager that makes the write.
     pub fn read(
         kind: Kind,
         old: Option<&str>,
@@ -41,10 +44,8 @@ impl Change {
             old: old.map(|old| Ray::decode(kind, old)).transpose()?,
             new: Ray::decode(kind, new)?,
             manifest: old.and_then(|old| Manifest::detect(old, new, manager)),
-            objections: (
-                old_whole.as_ref().map(objections).unwrap_or_default(),
-                objections(&whole),
-            ),
+            old_objections: old_whole.as_ref().map(objections).unwrap_or_default(),
+            new_objections: objections(&whole),
             edits_cluster: old_whole.is_some_and(|old| meaning(&old) != meaning(&whole)),
             received: Ray::decode(kind, received)?,
             has_status: whole["status"].is_object(),
@@ -57,7 +58,7 @@ impl Change {
         self.received.meta.namespace = namespace.to_owned();
     }
 
-    /// The patch that has `stored` stored.
+    /// The patch that turns the received object into `stored`.
     pub fn patch_to(&self, stored: &Ray) -> Patch {
         let mut patch = difference(&self.received, stored);
         patch.0.extend(second_pass::note(&self.new, stored, self.has_status));

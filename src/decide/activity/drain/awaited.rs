@@ -3,22 +3,23 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::api::{Ray, keys};
+use crate::model::api::Ray;
 
-/// The value of the [`AWAITED`](keys::AWAITED) annotation: the last word from the dashboard.
+/// The value of the `rayquota.dev/awaited` annotation: the last word from the dashboard.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Awaited {
-    /// `first` has the IDs of only a few.
+    /// Ray jobs are still running. `first` has the IDs of only a few.
     Jobs { count: usize, first: Vec<String> },
     /// The dashboard answers, but does not let us in.
     Locked { error: String },
     /// The head is ready and the dashboard has never answered, so we may be asking in the wrong place.
     Unreached { error: String },
+    /// The dashboard does not answer.
     Silent {
         since: Timestamp,
         error: String,
-        /// Whether it has ever answered.
+        /// Whether the dashboard has ever answered.
         #[serde(default, rename = "wasReached")]
         was_reached: bool,
     },
@@ -30,6 +31,6 @@ impl Awaited {
     }
 
     pub fn by(cluster: &Ray) -> Option<Self> {
-        serde_json::from_str(cluster.meta.annotation(keys::AWAITED)?).ok()
+        serde_json::from_str(cluster.marks().awaited?).ok()
     }
 }

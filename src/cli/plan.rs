@@ -154,7 +154,7 @@ fn plan_one(file: &str, ray: &Ray, objections: Vec<String>, context: &Context) -
     if let (None, Some(queue)) = (ray.queue(), context.default_queue(&ray.meta.namespace)) {
         ray.meta.labels.set(keys::QUEUE, queue);
     }
-    let rules = context.rules(&ray);
+    let rules = context.pod_set_rules(&ray);
     let mut bursts = pod_sets(&ray, &rules);
     let sets = if ray.burst_class().is_some() || context.autoscales_on_topology(&ray, &ray) {
         pod_sets(&at_minimum(ray.clone()), &rules)

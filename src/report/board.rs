@@ -33,7 +33,7 @@ pub struct Place {
 impl<'a> Board<'a> {
     /// `positions` are those that Kueue has given, by Workload.
     pub fn of(cache: &'a Cache, positions: &BTreeMap<Target, u32>) -> Self {
-        let (mut forest, holdings) = (Forest::of(cache), holdings(cache));
+        let (mut forest, holdings) = (Forest::new(cache), holdings(cache));
         for (queue, all) in &holdings {
             all.iter().for_each(|holding| forest.charge(queue, &holding.amounts));
         }

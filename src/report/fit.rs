@@ -14,7 +14,7 @@ pub const COHORT_CYCLE: &str = "the parents of its cohort form a cycle";
 pub fn verdicts(cache: &Cache, workloads: &[&Workload]) -> Vec<Option<String>> {
     let mut order: Vec<(usize, &Workload)> = workloads.iter().copied().enumerate().collect();
     order.sort_by_key(|(_, workload)| Reverse(workload.priority()));
-    let mut queues = Queues { cache, forest: Forest::of(cache), blocked: BTreeSet::new() };
+    let mut queues = Queues { cache, forest: Forest::new(cache), blocked: BTreeSet::new() };
     let has_queues = cache.cluster_queues().next().is_some();
     let mut verdicts = vec![None; workloads.len()];
     for (index, workload) in order {
@@ -47,7 +47,7 @@ impl<'a> Queues<'a> {
             true => String::new(),
             false => format!(", unless cohort {cohort} has queues that are not among the inputs"),
         };
-        let verdict = match Fit::of(workload, queue, tree, catalog) {
+        let verdict = match Fit::for_workload(workload, queue, tree, catalog) {
             Fit::Never(misfit @ Misfit::NoQuota { .. }) if catalog.quota_rules.is_none() => {
                 format!("can never fit: {misfit}, unless Kueue's Configuration leaves that out")
             }
@@ -113,5 +113,5 @@ pub fn is_within_own_quota(
 ) -> bool {
     let mut alone = Tree::alone(queue);
     alone.charge(&queue.meta.name, used);
-    matches!(Fit::of(workload, queue, &alone, catalog), Fit::Now(_))
+    matches!(Fit::for_workload(workload, queue, &alone, catalog), Fit::Now(_))
 }

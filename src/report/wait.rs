@@ -107,7 +107,7 @@ impl Case<'_> {
             words.contains("unavailable in ClusterQueue") || words.contains("has no quota for")
         });
         let ahead = self.board.place(self.workload).map_or(0, |place| place.position - 1);
-        match Fit::of(self.workload, self.queue, self.tree, catalog) {
+        match Fit::for_workload(self.workload, self.queue, self.tree, catalog) {
             Fit::Unknown(why) => return wait.cannot_tell(why),
             Fit::Never(Misfit::NoQuota { .. })
                 if catalog.quota_rules.is_none() && !is_confirmed =>
@@ -182,7 +182,7 @@ impl Case<'_> {
             let others = self.board.holdings(queue).iter().filter(|held| !self.is_serving(held));
             others.for_each(|holding| tree.give_back(queue, &holding.amounts));
         }
-        match Fit::of(self.workload, self.queue, &tree, &self.board.cache.catalog) {
+        match Fit::for_workload(self.workload, self.queue, &tree, &self.board.cache.catalog) {
             Fit::Later(short) => Some(short),
             _ => None,
         }
@@ -289,7 +289,7 @@ impl Case<'_> {
             ranked.sorted_by_key(|(priority, _)| *priority).chunk_by(|(priority, _)| *priority);
         let enough = levels.into_iter().find_map(|(priority, level)| {
             level.for_each(|(_, amounts)| tree.give_back(name, amounts));
-            matches!(Fit::of(self.workload, self.queue, &tree, catalog), Fit::Now(_))
+            matches!(Fit::for_workload(self.workload, self.queue, &tree, catalog), Fit::Now(_))
                 .then_some(priority)
         });
         enough.filter(|priority| *priority >= self.workload.priority())

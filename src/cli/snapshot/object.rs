@@ -92,7 +92,7 @@ impl Reader {
 
     /// The Workloads of these ClusterQueues, and of all that they may borrow from.
     async fn read_competitors(&mut self, own: &BTreeSet<String>) -> anyhow::Result<()> {
-        let forest = Forest::of(&self.cache);
+        let forest = Forest::new(&self.cache);
         let related = own.iter().filter_map(|name| forest.tree(name)).flat_map(Tree::queues);
         let queues: BTreeSet<String> =
             related.map(|queue| &queue.meta.name).chain(own).cloned().collect();

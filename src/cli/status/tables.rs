@@ -87,7 +87,9 @@ fn figure_rows(name: &str, figures: &Figures, queue: Option<&Queue>) -> Vec<Vec<
         let flavors =
             listed.iter().filter(|each| each.1 == resource).map(|each| each.0).collect_vec();
         let is_single = flavors.len() == 1;
-        rows.extend(flavors.iter().map(|flavor| line(flavor, &|all| all.of(flavor), is_single)));
+        rows.extend(
+            flavors.iter().map(|flavor| line(flavor, &|all| all.in_flavor(flavor), is_single)),
+        );
         if !is_single && queue.is_some() {
             rows.push(line(if flavors.is_empty() { "-" } else { "(all)" }, &ByFlavor::total, true));
         }

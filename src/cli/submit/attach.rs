@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use anyhow::bail;
 use clap::Args;
 
-use super::follow::{self, Ending};
-use super::{logs, see_through};
+use super::follow::{self, Ending, see_through};
+use super::logs;
 use crate::cli::status::kind_and_name;
 use crate::cli::{Connection, output};
 use crate::model::api::{Kind, Object, Read, SubmissionMode, Target};

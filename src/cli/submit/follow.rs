@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::pin::pin;
+use std::process::ExitCode;
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Event as KubernetesEvent;
@@ -16,6 +17,10 @@ use crate::client::watch::changes;
 use crate::model::api::{JobState, Kind, Object, Ray, keys};
 use crate::report::job_result::{JobResult, Outcome};
 
+/// What a shell reports for a program that SIGINT or SIGPIPE has ended.
+const INTERRUPTED: u8 = 130;
+const PIPE_CLOSED: u8 = 141;
+
 #[derive(Debug)]
 pub enum Ending {
     /// KubeRay has found the job valid, and we were not to wait for more.
@@ -26,12 +31,33 @@ pub enum Ending {
     Rejected(String),
 }
 
-/// Outlasts lost connections, and a laptop's sleep.
-pub async fn follow(
+/// How the job ended, or the exit code if its user detached first.
+pub async fn see_through(
     api: &ApiClient,
     job: &Ray,
     only_until_accepted: bool,
-) -> anyhow::Result<Ending> {
+    interrupt: impl Future,
+) -> anyhow::Result<Result<Ending, ExitCode>> {
+    let code = tokio::select! {
+        ending = follow(api, job, only_until_accepted) => match ending {
+            Err(error) if output::is_closed_pipe(&error) => PIPE_CLOSED,
+            other => return other.map(Ok),
+        },
+        _ = interrupt => INTERRUPTED,
+    };
+    output::inform(&format!("Detached; {job} goes on. {}", hint(job)));
+    Ok(Err(code.into()))
+}
+
+pub fn hint(job: &Ray) -> String {
+    let (namespace, name) = (&job.meta.namespace, &job.meta.name);
+    format!(
+        "See: rayquota status -n {namespace} rayjob/{name}, or rayquota logs -n {namespace} {name} -f"
+    )
+}
+
+/// Outlasts lost connections, and a laptop's sleep.
+async fn follow(api: &ApiClient, job: &Ray, only_until_accepted: bool) -> anyhow::Result<Ending> {
     if job.is_dispatched() {
         output::inform(&where_the_log_is(api, job).await);
         // KubeRay sees it only once a worker has admitted it.

@@ -23,13 +23,9 @@ use super::Connection;
 use super::output::{self, Format};
 use crate::client::ApiClient;
 use crate::model::api::{Kind, Ray, short_hash};
-use follow::Ending;
+use follow::{Ending, hint, see_through};
 use inputs::Sources;
 use job::{Flags, Submission};
-
-/// What a shell reports for a program that SIGINT or SIGPIPE has ended.
-const INTERRUPTED: u8 = 130;
-const PIPE_CLOSED: u8 = 141;
 
 #[derive(Args)]
 pub struct Options {
@@ -84,31 +80,6 @@ pub async fn submit(options: &Options) -> anyhow::Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// How the job ended, or the exit code if its user detached first.
-async fn see_through(
-    api: &ApiClient,
-    job: &Ray,
-    only_until_accepted: bool,
-    interrupt: impl Future,
-) -> anyhow::Result<Result<Ending, ExitCode>> {
-    let code = tokio::select! {
-        ending = follow::follow(api, job, only_until_accepted) => match ending {
-            Err(error) if output::is_closed_pipe(&error) => PIPE_CLOSED,
-            other => return other.map(Ok),
-        },
-        _ = interrupt => INTERRUPTED,
-    };
-    output::inform(&format!("Detached; {job} goes on. {}", hint(job)));
-    Ok(Err(code.into()))
-}
-
-fn hint(job: &Ray) -> String {
-    let (namespace, name) = (&job.meta.namespace, &job.meta.name);
-    format!(
-        "See: rayquota status -n {namespace} rayjob/{name}, or rayquota logs -n {namespace} {name} -f"
-    )
 }
 
 /// A mistyped class would leave the job outside its queue.

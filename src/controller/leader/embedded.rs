@@ -31,10 +31,10 @@ async fn round(state: &Arc<State>, expectations: &mut Expectations) -> anyhow::R
     match trust {
         Trust::Cache if !expectations.is_inherited() => {}
         Trust::Wait => return Ok(RETRY),
-        Trust::Cache | Trust::Nothing => {
+        Trust::Cache | Trust::OnlyApiServer => {
             // An admission that we missed would be given out twice.
             let workloads = state.api.list(Kind::Workload, "", "").await?;
-            expectations.saw(workloads.iter(), &state.cache.read(), Timestamp::now());
+            expectations.expect_fresh_view(workloads.iter(), &state.cache.read(), Timestamp::now());
             return Ok(Duration::ZERO);
         }
     }

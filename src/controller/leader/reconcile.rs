@@ -49,7 +49,7 @@ impl Memo {
     pub fn is_blank(&self) -> bool {
         self.expectations.is_clear()
             && !self.expectations.is_inherited()
-            && self.expectations.checked.is_none()
+            && self.expectations.checked_bounds.is_none()
             && self.summary.is_empty()
             && self.backoff.is_empty()
             && self.failed_reads == 0

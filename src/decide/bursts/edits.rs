@@ -35,7 +35,7 @@ impl Review<'_> {
     }
 
     pub fn is_confined(&self, ray: &Ray, pod_set: &str) -> bool {
-        let rules = self.context.rules(ray);
+        let rules = self.context.pod_set_rules(ray);
         worker_set(ray, pod_set, &rules).is_some_and(|set| !set.can_burst())
     }
 }

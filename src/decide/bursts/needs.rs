@@ -139,7 +139,7 @@ fn next_pods(
     core: &Workload,
     name: &str,
 ) -> Option<PodSet> {
-    let rules = context.rules(cluster);
+    let rules = context.pod_set_rules(cluster);
     let mut set = worker_set(&suspend::unplaced(cluster), name, &rules)?;
     // A pod's selectors cannot be changed, so a template that is on a flavor keeps its pods there.
     let placed = &cluster.template(name)?.spec;

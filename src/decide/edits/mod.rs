@@ -298,7 +298,7 @@ impl Review<'_> {
     fn faults(&self, ray: &Ray) -> Vec<Fault> {
         faults(
             ray,
-            &pod_sets(ray, &self.context.rules(ray)),
+            &pod_sets(ray, &self.context.pod_set_rules(ray)),
             self.context.catalog.versions.pod_set_limit,
         )
     }

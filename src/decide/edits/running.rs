@@ -7,7 +7,7 @@ use crate::model::claim::{Context, suspend};
 use crate::model::podsets::{Growth, growth, pod_sets, submitter_set};
 
 fn growth_of_spec(old: &Ray, new: &Ray, context: &Context) -> Vec<Growth> {
-    let rules = context.rules(old);
+    let rules = context.pod_set_rules(old);
     growth(&pod_sets(&suspend::unplaced(old), &rules), &pod_sets(new, &rules))
 }
 
@@ -23,7 +23,7 @@ impl Review<'_> {
         reserved.retain(|workload| {
             workload.has_reservation() && !workload.is_burst() && workload.pod_set(set).is_some()
         });
-        let mut wanted = pod_sets(&self.object, &self.context.rules(old));
+        let mut wanted = pod_sets(&self.object, &self.context.pod_set_rules(old));
         wanted.retain(|wanted| wanted.name == *set);
         // The number of workers is judged apart from their size.
         let is_short =
@@ -76,7 +76,7 @@ impl Review<'_> {
     }
 
     fn submitter_growth(&self, old: &Ray) -> Option<Growth> {
-        let rules = self.context.rules(old);
+        let rules = self.context.pod_set_rules(old);
         let [before, after] =
             [&suspend::unplaced(old), &self.object].map(|job| submitter_set(job, &rules));
         growth(before.as_slice(), after.as_slice()).pop()
@@ -192,7 +192,7 @@ impl Review<'_> {
         if old.borrows_cluster() != self.object.borrows_cluster() {
             return Err(Refusal::ClusterSelectorChanged(old.target()));
         }
-        let rules = self.context.rules(old);
+        let rules = self.context.pod_set_rules(old);
         let requests = |job: &Ray| submitter_set(job, &rules).map(|set| set.total());
         if old.borrows_cluster()
             && (requests(old) != requests(&self.object) || self.submitter_growth(old).is_some())

@@ -63,7 +63,7 @@ fn missing_settings(ray: &Ray, context: &Context) -> Vec<String> {
 }
 
 pub fn refused_cleanup_pod(ray: &Ray, context: &Context) -> Option<String> {
-    let minimums = minimums_above_cleanup_pod(ray, &context.rules(ray));
+    let minimums = minimums_above_cleanup_pod(ray, &context.pod_set_rules(ray));
     if minimums.is_empty() {
         return None;
     }

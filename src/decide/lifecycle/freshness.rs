@@ -26,11 +26,11 @@ pub fn decide_from_cache(
 ) -> Freshness {
     let decision = match expectations.trust(cache, context.now) {
         Trust::Wait => return Freshness::Wait,
-        Trust::Nothing => return Freshness::NeedsFreshView,
+        Trust::OnlyApiServer => return Freshness::NeedsFreshView,
         Trust::Cache => backoff.defer(decide_from_summary(cache, claim, context), context.now),
     };
     let is_checked =
-        decision.bounds.is_some_and(|bounds| expectations.checked == Some(bounds.hash));
+        decision.bounds.is_some_and(|bounds| expectations.checked_bounds == Some(bounds.hash));
     let needs_fresh_view = match decision.steps.first() {
         Some(step) if is_checked && step.effect.only_shrinks() => false,
         Some(step) => step.needs_fresh_view || expectations.is_inherited(),
@@ -77,7 +77,7 @@ pub fn decide_on_fresh_view(
     context: &Context,
 ) -> Decision {
     let decision = backoff.defer(decide(&fresh.claim(id), context), context.now);
-    expectations.checked =
+    expectations.checked_bounds =
         decision.bounds.filter(|bounds| bounds.is_settled).map(|bounds| bounds.hash);
     decision
 }

@@ -24,7 +24,12 @@ pub enum Fit {
 }
 
 impl Fit {
-    pub fn of(workload: &Workload, queue: &ClusterQueue, tree: &Tree, catalog: &Catalog) -> Self {
+    pub fn for_workload(
+        workload: &Workload,
+        queue: &ClusterQueue,
+        tree: &Tree,
+        catalog: &Catalog,
+    ) -> Self {
         let has_devices = |set: &PodSet| !set.template.spec.resource_claims.is_empty();
         if workload.status.pod_requests.is_empty() && workload.spec.pod_sets.iter().any(has_devices)
         {

@@ -23,7 +23,7 @@ impl<'a> Ledger<'a> {
     }
 
     pub fn used(&self, flavor: &str) -> Resources {
-        self.tree.used(&self.queue.meta.name).of(flavor)
+        self.tree.used(&self.queue.meta.name).in_flavor(flavor)
     }
 
     /// Gives each PodSet the first flavors that suit it and have room, or says what is short in all.

@@ -80,13 +80,13 @@ pub fn cache_of(objects: &[Vec<Value>]) -> Cache {
 /// Of a Workload in the queue `red`.
 fn fit(objects: &[Vec<Value>], workload: &Value) -> String {
     let cache = cache_of(objects);
-    let mut forest = Forest::of(&cache);
+    let mut forest = Forest::new(&cache);
     for holder in cache.workloads() {
         forest.charge(holder.cluster_queue().unwrap(), &holder.charge_by_flavor());
     }
     let workload: Workload = crate::model::api::decode(&workload.to_string()).unwrap();
     let (queue, tree) = (cache.cluster_queue("red").unwrap(), forest.tree("red").unwrap());
-    let text = match Fit::of(&workload, queue, tree, &cache.catalog) {
+    let text = match Fit::for_workload(&workload, queue, tree, &cache.catalog) {
         Fit::Now(taken) => format!("takes {}", taken.for_people()),
         Fit::Later(short) => format!("lacks {}", short.for_people()),
         Fit::Never(why) => format!("never: {why}"),
@@ -133,7 +133,7 @@ fn cohorts_have_quota_and_limits_of_their_own() {
     assert_eq!(found, ["takes 5 of a", "lacks 2 of a", "never: a is short of 1"]);
     let cycle =
         cache_of(&[queue("red", "x", "a 1"), cohort("x", "y", "a 1"), cohort("y", "x", "a 1")]);
-    assert!(Forest::of(&cycle).tree("red").is_none());
+    assert!(Forest::new(&cycle).tree("red").is_none());
 }
 
 #[test]

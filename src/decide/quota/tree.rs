@@ -72,7 +72,7 @@ impl<'a> Node<'a> {
 
 impl<'a> Forest<'a> {
     /// With nothing in use.
-    pub fn of(cache: &'a Cache) -> Self {
+    pub fn new(cache: &'a Cache) -> Self {
         let cohorts = cache.catalog.cohorts().map(|(name, cohort)| {
             let node = Node { name, groups: &cohort.resource_groups, ..Node::default() };
             (cohort.parent_name.as_str(), node)

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::queue::part;
+use super::json::decode_field;
 use super::{DecodeError, PodSpec, Resources, items};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -18,12 +18,12 @@ impl Limits {
         let mut limits = Self::default();
         for limit in items(&spec["limits"]) {
             if limit["type"] == "Pod" {
-                limits.pod_minimum.raise_to(&part(&limit["min"])?);
+                limits.pod_minimum.raise_to(&decode_field(&limit["min"])?);
             } else if limit["type"] == "Container" {
-                limits.container_minimum.raise_to(&part(&limit["min"])?);
+                limits.container_minimum.raise_to(&decode_field(&limit["min"])?);
                 // The API server fills `defaultRequest` in this order; a file may not have been there yet.
                 for field in ["defaultRequest", "default", "max", "min"] {
-                    limits.default_requests.fill_from(&part(&limit[field])?);
+                    limits.default_requests.fill_from(&decode_field(&limit[field])?);
                 }
             }
         }

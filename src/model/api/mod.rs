@@ -6,7 +6,9 @@
 mod cluster_spec;
 mod condition;
 mod deletion;
+mod json;
 pub mod keys;
+mod kind;
 mod limits;
 mod meta;
 mod multikueue;
@@ -19,8 +21,10 @@ mod quantity;
 mod queue;
 mod ray;
 mod resources;
+mod role;
 mod shared;
 mod small_map;
+mod target;
 mod template;
 mod topology;
 mod workload;
@@ -29,11 +33,14 @@ mod write;
 pub use cluster_spec::{ClusterSpec, WorkerGroup};
 pub use condition::{Condition, ConditionType};
 pub use deletion::{DeletionPolicy, DeletionRule};
+use json::is_default;
+pub use json::{DecodeError, decode, drop_nulls, items};
+pub use kind::Kind;
 pub use limits::Limits;
 pub use meta::{Meta, short_hash};
-pub use object::{DecodeError, Kind, Object, decode, drop_nulls, items};
+pub use object::Object;
 pub use placement::{Placement, Started};
-pub use pod::{BatchJob, Pod, Role};
+pub use pod::{BatchJob, Pod};
 pub use pod_set::PodSet;
 pub use quantity::Quantity;
 pub use queue::{
@@ -42,15 +49,12 @@ pub use queue::{
 };
 pub use ray::{JobSpec, JobState, Ray, Spec, SubmissionMode};
 pub use resources::{ByFlavor, Resources};
+pub use role::Role;
 use shared::Shared;
 use small_map::SmallMap;
 pub use small_map::StringMap;
+pub use target::Target;
 pub use template::{Container, PodSpec, Requirements, SchedulingGate, Template};
 pub use topology::{SliceLayer, TopologyRequest};
 pub use workload::{Admission, Assignment, CheckState, Workload, WorkloadSpec, WorkloadStatus};
-pub use write::{Read, Reply, Target, Verb, Write, difference};
-
-/// For fields that Kubernetes leaves out when they are empty.
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
+pub use write::{Read, Reply, Verb, Write, difference};

@@ -1,9 +1,8 @@
 use k8s_openapi::api::core::v1::Toleration;
 use serde::{Deserialize, Serialize};
-use strum::{EnumString, IntoStaticStr};
 
 use super::{
-    Condition, Meta, PodSet, PodSpec, Resources, SchedulingGate, StringMap, Template, keys,
+    Condition, Meta, PodSet, PodSpec, Resources, Role, SchedulingGate, StringMap, Template, keys,
 };
 
 const KEPT_LABELS: [&str; 8] = [
@@ -16,35 +15,6 @@ const KEPT_LABELS: [&str; 8] = [
     keys::RAY_NODE_TYPE,
     keys::RAY_ORIGIN_NAME,
 ];
-
-/// What a pod does in a Ray object.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, EnumString, IntoStaticStr,
-)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
-pub enum Role {
-    Head,
-    Worker,
-    Submitter,
-    RedisCleanup,
-}
-
-impl Role {
-    /// Also the name of the role's PodSet, except for workers.
-    pub fn name(self) -> &'static str {
-        self.into()
-    }
-
-    pub fn named(name: &str) -> Option<Self> {
-        name.parse().ok()
-    }
-
-    /// The PodSet of a worker group, whose name must be a DNS label.
-    pub fn worker_set(group: &str) -> String {
-        group.to_ascii_lowercase().replace(['.', '_'], "-")
-    }
-}
 
 /// A head, worker, submitter or cleanup pod.
 #[derive(Clone, Debug, PartialEq, Deserialize)]

@@ -8,6 +8,7 @@ use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::json::decode_field;
 use super::{
     ByFlavor, DecodeError, Kind, Limits, Meta, Quantity, Resources, StringMap, decode, items, keys,
 };
@@ -230,7 +231,7 @@ impl FlavorQuota {
 impl Setting {
     pub fn decode(kind: Kind, json: &str) -> Result<(Meta, Self), DecodeError> {
         let whole: Value = decode(json)?;
-        let meta: Meta = part(&whole["metadata"])?;
+        let meta: Meta = decode_field(&whole["metadata"])?;
         let spec = &whole["spec"];
         let setting = match kind {
             Kind::Namespace => Self::Namespace {
@@ -242,22 +243,16 @@ impl Setting {
             Kind::LocalQueue => Self::LocalQueue(LocalQueue {
                 uid: meta.uid.clone(),
                 idle_timeout: meta.annotation(keys::IDLE_TIMEOUT).map(str::to_owned),
-                ..part(spec)?
+                ..decode_field(spec)?
             }),
-            Kind::Cohort => Self::Cohort(part(spec)?),
-            Kind::ResourceFlavor => Self::Flavor(part(spec)?),
-            Kind::AdmissionCheck => Self::CheckedBy(part(&spec["controllerName"])?),
+            Kind::Cohort => Self::Cohort(decode_field(spec)?),
+            Kind::ResourceFlavor => Self::Flavor(decode_field(spec)?),
+            Kind::AdmissionCheck => Self::CheckedBy(decode_field(&spec["controllerName"])?),
             _ => Self::Priority {
-                value: part(&whole["value"])?,
+                value: decode_field(&whole["value"])?,
                 global_default: whole["globalDefault"] == true,
             },
         };
         Ok((meta, setting))
     }
-}
-
-pub(super) fn part<T: Default + for<'de> Deserialize<'de>>(
-    value: &Value,
-) -> Result<T, DecodeError> {
-    Ok(Option::deserialize(value)?.unwrap_or_default())
 }

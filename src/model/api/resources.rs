@@ -132,7 +132,7 @@ impl ByFlavor {
         })
     }
 
-    pub fn of(&self, flavor: &str) -> Resources {
+    pub fn in_flavor(&self, flavor: &str) -> Resources {
         self.0.get(flavor).cloned().unwrap_or_default()
     }
 

@@ -11,42 +11,29 @@ use std::thread::LocalKey;
 use serde::{Deserialize, Serialize};
 use weak_table::WeakValueHashMap;
 
-use super::PodSpec;
-
 /// Reads like a `T`. Changing it first makes a private copy.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(from = "T", bound(deserialize = "T: Pooled + Deserialize<'de>"))]
 pub struct Shared<T>(Arc<T>);
 
 /// By the hash of each value's text.
-type Pool<T> = RefCell<WeakValueHashMap<u64, Weak<T>>>;
+pub type ValuePool<T> = RefCell<WeakValueHashMap<u64, Weak<T>>>;
 
 pub trait Pooled: Clone + PartialEq + 'static {
-    fn pool() -> &'static LocalKey<Pool<Self>>;
+    fn pool() -> &'static LocalKey<ValuePool<Self>>;
 
     /// `1Ki` and `1024` are equal, but digests depend on the spelling, so they must not be shared.
     fn text(&self) -> impl AsRef<[u8]>;
 }
 
 impl Pooled for String {
-    fn pool() -> &'static LocalKey<Pool<Self>> {
-        thread_local!(static POOL: Pool<String> = Pool::default());
+    fn pool() -> &'static LocalKey<ValuePool<Self>> {
+        thread_local!(static POOL: ValuePool<String> = ValuePool::default());
         &POOL
     }
 
     fn text(&self) -> impl AsRef<[u8]> {
         self
-    }
-}
-
-impl Pooled for PodSpec {
-    fn pool() -> &'static LocalKey<Pool<Self>> {
-        thread_local!(static POOL: Pool<PodSpec> = Pool::default());
-        &POOL
-    }
-
-    fn text(&self) -> impl AsRef<[u8]> {
-        serde_json::to_vec(self).unwrap_or_default()
     }
 }
 
@@ -86,6 +73,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::model::api::PodSpec;
 
     fn spec(memory: &str) -> Shared<PodSpec> {
         serde_json::from_value(json!({"overhead": {"memory": memory}})).unwrap()

@@ -2,10 +2,13 @@
 //!
 //! Leaving out `env`, commands and probes keeps Workloads small, and copies no passwords into them.
 
+use std::thread::LocalKey;
+
 use k8s_openapi::api::core::v1::Toleration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::shared::{Pooled, ValuePool};
 use super::{Meta, Quantity, Resources, Shared, StringMap, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -109,6 +112,17 @@ impl Template {
     pub fn of_pod(meta: &Meta, spec: PodSpec) -> Self {
         let (labels, annotations) = (meta.labels.clone(), meta.annotations.clone());
         Self { metadata: Some(TemplateMeta { labels, annotations }), spec: spec.into() }
+    }
+}
+
+impl Pooled for PodSpec {
+    fn pool() -> &'static LocalKey<ValuePool<Self>> {
+        thread_local!(static POOL: ValuePool<PodSpec> = ValuePool::default());
+        &POOL
+    }
+
+    fn text(&self) -> impl AsRef<[u8]> {
+        serde_json::to_vec(self).unwrap_or_default()
     }
 }
 

@@ -4,15 +4,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::object::escaped;
-use super::{Condition, Kind, Meta, Pod, Template, Workload, WorkloadStatus};
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Target {
-    pub kind: Kind,
-    pub namespace: String,
-    pub name: String,
-}
+use super::{Condition, Kind, Meta, Pod, Target, Template, Workload, WorkloadStatus};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verb {
@@ -48,32 +40,6 @@ pub enum Reply {
 pub enum Read {
     One(Target),
     Labelled { kind: Kind, namespace: String, key: &'static str, value: String },
-}
-
-impl Target {
-    pub fn new(kind: Kind, namespace: &str, name: &str) -> Self {
-        Self { kind, namespace: namespace.to_owned(), name: name.to_owned() }
-    }
-
-    pub fn for_object(kind: Kind, meta: &Meta) -> Self {
-        Self::new(kind, &meta.namespace, &meta.name)
-    }
-
-    /// From `Kind/name`, for the Ray kinds.
-    pub fn parse_ray(namespace: &str, text: &str) -> Option<Self> {
-        let (kind, name) = text.split_once('/')?;
-        Some(Self::new(Kind::find(Kind::RayJob.api_version(), kind)?, namespace, name))
-    }
-
-    pub fn path(&self) -> String {
-        format!("{}/{}", self.kind.path(&self.namespace), escaped(&self.name))
-    }
-}
-
-impl std::fmt::Display for Target {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}/{}", self.kind.name(), self.name)
-    }
 }
 
 impl Write {

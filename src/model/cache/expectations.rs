@@ -21,7 +21,7 @@ pub struct Expectations {
     /// The cached pods, from the start of a fresh view to its end.
     cached_before: HashSet<String>,
     /// The hash of the bounds on its pods that the last fresh view found.
-    pub checked: Option<u64>,
+    pub checked_bounds: Option<u64>,
 }
 
 #[derive(Clone, Debug)]
@@ -38,7 +38,7 @@ pub enum Trust {
     /// The watch is about to deliver.
     Wait,
     /// Only the API server knows.
-    Nothing,
+    OnlyApiServer,
 }
 
 impl Expectations {
@@ -60,7 +60,7 @@ impl Expectations {
         if self.is_clear() {
             Trust::Cache
         } else if self.in_doubt || now.duration_since(self.since) >= Self::PATIENCE {
-            Trust::Nothing
+            Trust::OnlyApiServer
         } else {
             Trust::Wait
         }
@@ -85,12 +85,12 @@ impl Expectations {
         now: Timestamp,
     ) -> Cache {
         let fresh = fresh::view(cache, id, answers, now);
-        self.saw(fresh.objects(), cache, now);
+        self.expect_fresh_view(fresh.objects(), cache, now);
         fresh
     }
 
     /// After a fresh view, the cache is no good until it shows as much.
-    pub fn saw<'a>(
+    pub fn expect_fresh_view<'a>(
         &mut self,
         fresh: impl Iterator<Item = &'a Object>,
         cache: &Cache,
@@ -111,7 +111,7 @@ impl Expectations {
     pub fn wrote(&mut self, write: &Write, reply: &Reply, cache: &Cache, now: Timestamp) {
         match (reply, &write.basis) {
             (Reply::Applied(_) | Reply::Outdated, Some((uid, version))) => {
-                // If the cache lacked it, the write came from a fresh view, and `saw` has noted that.
+                // If the cache lacked it, the write came from a fresh view, and `expect_fresh_view` has noted that.
                 self.expect(uid, version + 1, true, now);
             }
             (Reply::Applied(Some(uid)), None) => self.expect(uid, 0, cache.get(uid).is_some(), now),

@@ -8,7 +8,7 @@ use super::Claim;
 use crate::model::api::{Kind, Meta, Ray, keys};
 use crate::model::catalog::Catalog;
 use crate::model::config::{Config, RayCrds};
-use crate::model::podsets::Rules;
+use crate::model::podsets::PodSetRules;
 
 pub const DEFAULT_QUEUE: &str = "default";
 pub const DEFAULT_PRIORITY_CLASS: &str = "default";
@@ -61,12 +61,12 @@ impl Context<'_> {
     }
 
     /// What shapes the PodSets of an object that has this one's namespace and queue.
-    pub fn rules(&self, ray: &Ray) -> Rules<'_> {
+    pub fn pod_set_rules(&self, ray: &Ray) -> PodSetRules<'_> {
         let assigns_nodes = |queue| {
             self.catalog.has_topology_flavor(queue)
                 || self.catalog.has_check_by(keys::PROVISIONING, queue)
         };
-        Rules {
+        PodSetRules {
             config: self.config,
             limits: self.catalog.limits(&ray.meta.namespace),
             queue_assigns_nodes: self.catalog.cluster_queue_for(ray).is_some_and(assigns_nodes),

@@ -137,7 +137,7 @@ fn unseen_growth(cluster: &Ray, reservation: &Reservation, context: &Context) ->
         }
         Growth::Pod { set, .. } => !admitted.iter().any(|old| old.has_same_pods(&current, set)),
     };
-    let mut wanted = pod_sets(&unplaced, &context.rules(&unplaced));
+    let mut wanted = pod_sets(&unplaced, &context.pod_set_rules(&unplaced));
     // The feature gate makes this set come and go, and the head's quota can stand in for it.
     wanted.retain(|set| set.role() != Role::RedisCleanup);
     let cores: Vec<&Workload> = reservation.cores().collect();

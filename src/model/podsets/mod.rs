@@ -17,7 +17,7 @@ use crate::model::api::{
 use crate::model::config::{CleanupPlacement, Config};
 
 /// What shapes a pod besides its Ray object.
-pub struct Rules<'a> {
+pub struct PodSetRules<'a> {
     pub config: &'a Config,
     /// From the namespace's LimitRanges.
     pub limits: Limits,
@@ -26,7 +26,7 @@ pub struct Rules<'a> {
 }
 
 /// `head`, the worker groups, `submitter`, then `redis-cleanup`.
-pub fn pod_sets(ray: &Ray, rules: &Rules) -> Vec<PodSet> {
+pub fn pod_sets(ray: &Ray, rules: &PodSetRules) -> Vec<PodSet> {
     let mut sets = Vec::new();
     let mut cleanup = None;
     if let Some(cluster) = ray.cluster() {
@@ -57,7 +57,7 @@ pub fn pod_sets(ray: &Ray, rules: &Rules) -> Vec<PodSet> {
 }
 
 /// The minimums of the namespace for which the API server would refuse the object's cleanup pod.
-pub fn minimums_above_cleanup_pod(ray: &Ray, rules: &Rules) -> Resources {
+pub fn minimums_above_cleanup_pod(ray: &Ray, rules: &PodSetRules) -> Resources {
     match ray.cluster() {
         Some(cluster) if ray.uses_redis() && rules.config.kuberay.redis_cleanup => {
             let set = single(Role::RedisCleanup, cleanup_pod(cluster), rules);
@@ -67,11 +67,11 @@ pub fn minimums_above_cleanup_pod(ray: &Ray, rules: &Rules) -> Resources {
     }
 }
 
-pub fn worker_set(ray: &Ray, name: &str, rules: &Rules) -> Option<PodSet> {
+pub fn worker_set(ray: &Ray, name: &str, rules: &PodSetRules) -> Option<PodSet> {
     Some(workers(ray.worker_group(name)?, ray.cluster()?, rules))
 }
 
-fn workers(group: &WorkerGroup, cluster: &ClusterSpec, rules: &Rules) -> PodSet {
+fn workers(group: &WorkerGroup, cluster: &ClusterSpec, rules: &PodSetRules) -> PodSet {
     let pod = worker_pod(group, cluster, rules.config);
     let mut set = finish(&group.pod_set(), group.pod_count(), pod, rules);
     if rules.config.kuberay.init_container_injection {
@@ -109,7 +109,7 @@ pub fn lowered(mut ray: Ray, most: impl Fn(&WorkerGroup) -> u32) -> Ray {
     ray
 }
 
-pub fn submitter_set(ray: &Ray, rules: &Rules) -> Option<PodSet> {
+pub fn submitter_set(ray: &Ray, rules: &PodSetRules) -> Option<PodSet> {
     let job = ray.job().filter(|job| job.submission_mode == SubmissionMode::K8sJobMode)?;
     Some(single(Role::Submitter, submitter_pod(job), rules))
 }
@@ -192,7 +192,7 @@ fn raise(head: &mut PodSpec, cleanup: &PodSpec, limits: &Limits) {
     head.init_containers.insert(0, Container { name, image, resources, ..Container::default() });
 }
 
-fn single(role: Role, mut template: Template, rules: &Rules) -> PodSet {
+fn single(role: Role, mut template: Template, rules: &PodSetRules) -> PodSet {
     // PodSet::role trusts this label, so a user's own value must not get through.
     template.meta_mut().labels.remove(keys::RAY_NODE_TYPE);
     finish(role.name(), 1, template, rules)
@@ -200,7 +200,7 @@ fn single(role: Role, mut template: Template, rules: &Rules) -> PodSet {
 
 /// Spells out each request as the API server would. Left to itself, Kueue lets a LimitRange's
 /// default beat an explicit limit, which real pods do not.
-fn finish(name: &str, count: u32, mut template: Template, rules: &Rules) -> PodSet {
+fn finish(name: &str, count: u32, mut template: Template, rules: &PodSetRules) -> PodSet {
     let image = ray_image(&template);
     let spec = &mut *template.spec;
     spec.keep_only_node_needs();

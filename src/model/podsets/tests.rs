@@ -17,7 +17,7 @@ fn sets(object: &Value, config: &str) -> Vec<PodSet> {
     let config = Config::parse(config.as_bytes()).unwrap();
     pod_sets(
         &decoded(object),
-        &Rules { config: &config, limits: Limits::default(), queue_assigns_nodes: false },
+        &PodSetRules { config: &config, limits: Limits::default(), queue_assigns_nodes: false },
     )
 }
 
@@ -408,7 +408,7 @@ fn the_cleanup_pod_moves_into_the_head_only_where_its_own_pod_set_would_do_harm(
         ("head", Limits::default(), false, false),
     ] {
         let config = format!("redisCleanup: {{placement: {placement}}}");
-        let rules = Rules {
+        let rules = PodSetRules {
             config: &Config::parse(config.as_bytes()).unwrap(),
             limits,
             queue_assigns_nodes,

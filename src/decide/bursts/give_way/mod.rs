@@ -94,7 +94,7 @@ impl Contention {
         let is_concerned = |queue: &ClusterQueue| {
             used.contains(queue.meta.name.as_str()) || contended.contains_key(&queue.meta.name)
         };
-        let forest = Forest::of(cache);
+        let forest = Forest::new(cache);
         let trees = forest.trees().iter().filter(|tree| tree.queues().any(is_concerned));
         for pool in Pool::all(trees, cache) {
             self.settle(&pool, &before, now, &mut verdict);

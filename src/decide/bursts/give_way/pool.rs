@@ -123,7 +123,7 @@ impl<'a> Pool<'a> {
     }
 
     fn fits(&self, workload: &Workload, queue: &ClusterQueue, tree: &Tree) -> bool {
-        matches!(Fit::of(workload, queue, tree, self.catalog), Fit::Now(_))
+        matches!(Fit::for_workload(workload, queue, tree, self.catalog), Fit::Now(_))
     }
 
     /// The bursts that must go for it, besides what is leaving. `None` if all of them would not do.

@@ -13,7 +13,7 @@ pub fn describe<'a>(current: Option<&'a Ray>, claim: &Claim<'a>, context: &Conte
         });
     let as_written = current.map(|ray| at_starting_size(ray, starts_at_minimum, claim));
     let pod_sets = match &as_written {
-        Some(ray) => pod_sets(ray, &context.rules(claim.owner().unwrap_or(ray))),
+        Some(ray) => pod_sets(ray, &context.pod_set_rules(claim.owner().unwrap_or(ray))),
         None => Vec::new(),
     };
     let is_wanted = claim.subject.is_some_and(|ray| !ray.meta.is_terminating() && !ray.is_paused());

@@ -9,7 +9,7 @@ use crate::model::podsets::{growth, pod_sets, submitter_set};
 const LONGEST_MESSAGE: usize = 1024;
 
 pub fn describe<'a>(job: &'a Ray, claim: &Claim<'a>, context: &Context) -> Subject<'a> {
-    let rules = context.rules(job);
+    let rules = context.pod_set_rules(job);
     let child = current_child(job, claim);
     let mut subject = cluster::describe(child.or(Some(job)), claim, context);
     if child.is_some() {

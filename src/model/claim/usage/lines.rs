@@ -94,7 +94,7 @@ fn pending_sets(claim: &Claim, reservation: &Reservation, context: &Context) -> 
     let pods = Pods::read(claim, &subject, context);
     let account = Account::read(claim, reservation, context);
     let demand = Demand::new(account, claim, &subject, reservation, &pods, false, context);
-    let rules = context.rules(cluster);
+    let rules = context.pod_set_rules(cluster);
     let cluster = suspend::unplaced(cluster);
     let mut sets = Vec::new();
     for (name, count) in demand.missing {

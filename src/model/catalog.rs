@@ -1,3 +1,5 @@
+//! The namespaces, queues, flavors, priorities and limits that admins have set up.
+
 use std::collections::BTreeMap;
 
 use crate::model::api::{
@@ -6,15 +8,16 @@ use crate::model::api::{
 };
 use crate::model::config::{KueueSettings, QuotaRules, Versions};
 
-/// What admins have set up: namespaces, queues, flavors, priorities and limits.
+/// The objects that belong to no Ray object, and the settings of Kueue and KubeRay.
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
     settings: BTreeMap<Target, Setting>,
     pub versions: Versions,
     pub kueue: KueueSettings,
-    /// Known only to a command that has read Kueue's configuration.
+    /// Kueue's resource settings. Only a command that has read Kueue's configuration has them.
     pub quota_rules: Option<QuotaRules>,
-    /// Kinds that a command's user may not list everywhere. It must not claim that one of those is missing.
+    /// Kinds that a command's user may not list everywhere. An object of such a kind may exist
+    /// though the catalog lacks it.
     pub unread: Vec<Kind>,
     /// By ClusterQueue, the waiting Workload that optional bursts give way to.
     pub contended: BTreeMap<String, String>,
@@ -114,8 +117,11 @@ impl Catalog {
 
     /// The ClusterQueue that the Workload has its quota from, or waits in.
     pub fn cluster_queue_of<'a>(&'a self, workload: &'a Workload) -> Option<&'a str> {
-        let local = || self.local_queue(&workload.meta.namespace, &workload.spec.queue_name);
-        workload.cluster_queue().or_else(|| Some(&local()?.cluster_queue))
+        if let Some(name) = workload.cluster_queue() {
+            return Some(name);
+        }
+        let local = self.local_queue(&workload.meta.namespace, &workload.spec.queue_name)?;
+        Some(&local.cluster_queue)
     }
 
     pub fn local_stop_policy(&self, workload: &Workload) -> StopPolicy {
@@ -123,7 +129,7 @@ impl Catalog {
         queue.map(|queue| queue.stop_policy).unwrap_or_default()
     }
 
-    /// Those that have an object. A cohort also exists by being named.
+    /// The Cohort objects. A cohort that a queue names also exists without such an object.
     pub fn cohorts(&self) -> impl Iterator<Item = (&str, &Cohort)> {
         self.all(Kind::Cohort, "").filter_map(|(name, setting)| match setting {
             Setting::Cohort(cohort) => Some((name, cohort)),
@@ -160,7 +166,7 @@ impl Catalog {
         if self.unread.contains(&kind) { Absence::Unread } else { Absence::Missing }
     }
 
-    /// The lowest wins if there are several, as it does for pods.
+    /// The PriorityClass with `globalDefault`. Of several, the lowest wins, as it does for pods.
     pub fn default_priority_class(&self) -> Option<&str> {
         let defaults =
             self.all(Kind::PriorityClass, "").filter_map(|(name, setting)| match setting {
@@ -182,10 +188,9 @@ impl Catalog {
 
     /// The names of the AdmissionChecks that this controller carries out.
     pub fn checks_by(&self, controller: &str) -> impl Iterator<Item = &str> {
-        let is_its =
-            move |setting: &Setting| matches!(setting, Setting::CheckedBy(by) if by == controller);
-        self.all(Kind::AdmissionCheck, "")
-            .filter(move |(_, setting)| is_its(setting))
-            .map(|(name, _)| name)
+        self.all(Kind::AdmissionCheck, "").filter_map(move |(name, setting)| match setting {
+            Setting::CheckedBy(by) if by == controller => Some(name),
+            _ => None,
+        })
     }
 }

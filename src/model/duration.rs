@@ -10,10 +10,13 @@ const LONGEST_QUOTE: usize = 40;
 
 /// A day is 24 hours.
 pub fn parse(text: &str) -> Result<SignedDuration, NotADuration> {
-    let span = text.parse::<Span>().ok();
-    span.and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()).ok())
-        .filter(|duration| duration.as_secs() > 0)
-        .ok_or_else(|| NotADuration(text.chars().take(LONGEST_QUOTE).collect()))
+    if let Ok(span) = text.parse::<Span>()
+        && let Ok(duration) = span.to_duration(SpanRelativeTo::days_are_24_hours())
+        && duration.as_secs() > 0
+    {
+        return Ok(duration);
+    }
+    Err(NotADuration(text.chars().take(LONGEST_QUOTE).collect()))
 }
 
 #[cfg(test)]

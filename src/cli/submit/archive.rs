@@ -12,12 +12,12 @@ use zip::write::SimpleFileOptions;
 
 /// All that a ConfigMap holds, less room for its key.
 const MAX_ZIPPED_BYTES: u64 = 1023 << 10;
-/// Nothing real compresses from more than this to so little, so we spare the user the wait.
+/// No real folder of more than this would fit once zipped, so we do not try.
 const MAX_PLAIN_BYTES: u64 = 64 << 20;
 /// Ray strips the one folder at the top of a zip.
 const TOP: &str = "working-dir";
 
-struct Entry {
+struct ZipEntry {
     path: PathBuf,
     name: String,
     metadata: fs::Metadata,
@@ -26,25 +26,29 @@ struct Entry {
 /// Leaves out `.git`, and what `.gitignore`, `.rayignore` or `excludes` name.
 pub fn pack(folder: &Path, excludes: &[&str]) -> anyhow::Result<Vec<u8>> {
     let entries = entries(folder, excludes)?;
-    let files: Vec<&Entry> = entries.iter().filter(|entry| entry.metadata.is_file()).collect();
+    let files: Vec<&ZipEntry> = entries.iter().filter(|entry| entry.metadata.is_file()).collect();
     let plain: u64 = files.iter().map(|file| file.metadata.len()).sum();
     let Some(largest) = files.iter().max_by_key(|file| file.metadata.len()) else {
         bail!("it has no files, or all are ignored");
     };
-    let zipped = (plain <= MAX_PLAIN_BYTES).then(|| zip(&entries)).transpose()?;
-    let also = match zipped {
-        Some(zipped) if zipped.len() as u64 <= MAX_ZIPPED_BYTES => return Ok(zipped),
-        Some(zipped) => format!(", {} zipped", size(zipped.len() as u64)),
-        None => String::new(),
-    };
-    let [plain, most, its] = [plain, MAX_ZIPPED_BYTES, largest.metadata.len()].map(size);
+    let mut also = String::new();
+    if plain <= MAX_PLAIN_BYTES {
+        let zipped = zip(&entries)?;
+        if zipped.len() as u64 <= MAX_ZIPPED_BYTES {
+            return Ok(zipped);
+        }
+        also = format!(", {} zipped", size(zipped.len() as u64));
+    }
+    let plain = size(plain);
+    let most = size(MAX_ZIPPED_BYTES);
+    let its = size(largest.metadata.len());
     bail!(
         "it has {plain}{also}, and at most {most} zipped can travel with a job. Its largest file is {} ({its}). Name large files in .gitignore, put them in the image, or upload a zip and give its URL as --working-dir",
         largest.name
     )
 }
 
-fn entries(folder: &Path, excludes: &[&str]) -> anyhow::Result<Vec<Entry>> {
+fn entries(folder: &Path, excludes: &[&str]) -> anyhow::Result<Vec<ZipEntry>> {
     let folder = folder.canonicalize()?;
     if !folder.is_dir() {
         bail!("it is not a folder");
@@ -54,7 +58,7 @@ fn entries(folder: &Path, excludes: &[&str]) -> anyhow::Result<Vec<Entry>> {
         excluded.add_line(None, pattern)?;
     }
     let excluded = excluded.build()?;
-    // Above a repository's root, a `.gitignore` is somebody else's.
+    // A `.gitignore` in a parent folder counts only within a repository.
     let is_in_repository = folder.ancestors().any(|parent| parent.join(".git").exists());
     let mut walk = WalkBuilder::new(&folder);
     walk.standard_filters(false)
@@ -82,7 +86,7 @@ fn entries(folder: &Path, excludes: &[&str]) -> anyhow::Result<Vec<Entry>> {
                 "{name} is a link to a folder, or out of the working directory; copy what it points to, or name it in .gitignore"
             );
         }
-        entries.push(Entry { metadata: target.metadata()?, path, name });
+        entries.push(ZipEntry { metadata: target.metadata()?, path, name });
     }
     Ok(entries)
 }
@@ -92,15 +96,15 @@ fn mode(metadata: &fs::Metadata) -> u32 {
     std::os::unix::fs::MetadataExt::mode(metadata)
 }
 
-/// Any file may be a script, and the system does not say.
+/// This system has no executable bit, and any file may be a script.
 #[cfg(not(unix))]
 fn mode(_: &fs::Metadata) -> u32 {
     0o755
 }
 
-fn zip(entries: &[Entry]) -> anyhow::Result<Vec<u8>> {
+fn zip(entries: &[ZipEntry]) -> anyhow::Result<Vec<u8>> {
     let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
-    for Entry { path, name, metadata } in entries {
+    for ZipEntry { path, name, metadata } in entries {
         let options = SimpleFileOptions::default().unix_permissions(mode(metadata));
         if metadata.is_dir() {
             archive.add_directory(format!("{TOP}/{name}"), options)?;

@@ -57,12 +57,14 @@ pub async fn logs(options: &Options) -> anyhow::Result<ExitCode> {
             ending
         }
         ending => {
-            match (logs::print_so_far(&api, &job).await?, &ending) {
-                (false, None) => bail!("{job} has no log to read now; --follow waits for it"),
-                (false, Some(_)) if has_submitter => output::inform(
+            let has_log = logs::print_so_far(&api, &job).await?;
+            if !has_log && ending.is_none() {
+                bail!("{job} has no log to read now; --follow waits for it");
+            }
+            if !has_log && has_submitter {
+                output::inform(
                     "No pod with its log can be read; if its cluster still runs, try `ray job logs`",
-                ),
-                _ => {}
+                );
             }
             ending
         }

@@ -26,7 +26,7 @@ pub enum Ending {
     /// KubeRay has found the job valid, and we were not to wait for more.
     Accepted,
     Succeeded,
-    /// With the rest of a sentence about the job.
+    /// Holds the words that follow the job's name in the message, such as "was stopped".
     Failed(String),
     Rejected(String),
 }
@@ -50,17 +50,18 @@ pub async fn see_through(
 }
 
 pub fn hint(job: &Ray) -> String {
-    let (namespace, name) = (&job.meta.namespace, &job.meta.name);
+    let namespace = &job.meta.namespace;
+    let name = &job.meta.name;
     format!(
         "See: rayquota status -n {namespace} rayjob/{name}, or rayquota logs -n {namespace} {name} -f"
     )
 }
 
-/// Outlasts lost connections, and a laptop's sleep.
+/// Follows the job until its end, through lost connections and a laptop's sleep.
 async fn follow(api: &ApiClient, job: &Ray, only_until_accepted: bool) -> anyhow::Result<Ending> {
     if job.is_dispatched() {
         output::inform(&where_the_log_is(api, job).await);
-        // KubeRay sees it only once a worker has admitted it.
+        // KubeRay sees the job only once a worker cluster has admitted its Workload.
         if only_until_accepted {
             return Ok(Ending::Accepted);
         }
@@ -75,10 +76,11 @@ async fn follow(api: &ApiClient, job: &Ray, only_until_accepted: bool) -> anyhow
         return outcome.await;
     }
     let with_logs = async {
-        match job.is_dispatched() {
-            true => outcome.await,
-            false => Ok(tokio::try_join!(outcome, logs::relay(api, updates))?.0),
+        if job.is_dispatched() {
+            return outcome.await;
         }
+        let (ending, ()) = tokio::try_join!(outcome, logs::relay(api, updates))?;
+        Ok(ending)
     };
     tokio::select! {
         ending = with_logs => ending,
@@ -86,7 +88,7 @@ async fn follow(api: &ApiClient, job: &Ray, only_until_accepted: bool) -> anyhow
     }
 }
 
-/// For a job that MultiKueue runs elsewhere.
+/// Tells the user where to find the log of a job that MultiKueue runs in a worker cluster.
 pub async fn where_the_log_is(api: &ApiClient, job: &Ray) -> String {
     let selector = format!("{}={}", keys::CLAIM, job.meta.uid);
     let workloads =
@@ -126,19 +128,27 @@ async fn await_ending(
                 continue;
             }
         };
-        let found = raw.decode(Kind::RayJob).filter(|now| now.meta().uid == job.meta.uid);
-        let Some(Object::Ray(now)) = found else { continue };
+        let Some(Object::Ray(current)) = raw.decode(Kind::RayJob) else { continue };
+        if current.meta.uid != job.meta.uid {
+            continue;
+        }
         is_listed = true;
-        let before = latest.send_replace((*now).clone());
-        let state = now.status.job_deployment_status;
-        if let Some(ending) = ending(&now) {
+        let before = latest.send_replace((*current).clone());
+        let state = current.status.job_deployment_status;
+        if let Some(ending) = ending(&current) {
             return Ok(ending);
-        } else if is_deleted {
+        }
+        if is_deleted {
             break;
-        } else if only_until_accepted && state != JobState::New {
+        }
+        if only_until_accepted && state != JobState::New {
             return Ok(Ending::Accepted);
-        } else if state != before.status.job_deployment_status && !now.is_suspended() {
-            progress(state).into_iter().for_each(output::inform);
+        }
+        if state != before.status.job_deployment_status
+            && !current.is_suspended()
+            && let Some(message) = progress(state)
+        {
+            output::inform(message);
         }
     }
     Ok(Ending::Failed("was deleted before its result could be seen".to_owned()))
@@ -168,10 +178,12 @@ async fn relay_events(api: &ApiClient, job: &Ray) -> anyhow::Result<Ending> {
     let about_it = Config::default().fields(&format!("involvedObject.uid={}", job.meta.uid));
     let mut events = pin!(watcher(events, about_it).default_backoff());
     let mut seen = BTreeSet::new();
-    // What a job waited for is no news once it runs.
+    // If the job already runs, skip its past events: they only say what the job waited for.
     let mut is_history = job.status.job_deployment_status == JobState::Running;
     while let Some(event) = events.next().await {
-        is_history &= !matches!(event, Ok(Event::InitDone));
+        if matches!(event, Ok(Event::InitDone)) {
+            is_history = false;
+        }
         let Ok(Event::Apply(event) | Event::InitApply(event)) = event else { continue };
         let is_ours = event.reporting_component.is_some_and(|by| by.starts_with(keys::OWN_PREFIX));
         let is_of_interest = is_ours || event.type_.as_deref() == Some("Warning");

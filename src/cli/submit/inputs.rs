@@ -32,23 +32,25 @@ impl Sources {
     pub fn read(&self) -> anyhow::Result<Inputs> {
         let manifest =
             self.filename.as_deref().map(|path| parse(path, input::mapping)).transpose()?;
-        let mut runtime_env = match (&self.runtime_env, &self.runtime_env_json) {
-            (Some(path), _) => Some(parse(path, input::mapping)?),
-            (_, Some(text)) => Some(input::mapping(text.as_bytes()).context("--runtime-env-json")?),
-            _ => None,
+        let mut runtime_env = if let Some(path) = &self.runtime_env {
+            Some(parse(path, input::mapping)?)
+        } else if let Some(text) = &self.runtime_env_json {
+            Some(input::mapping(text.as_bytes()).context("--runtime-env-json")?)
+        } else {
+            None
         };
         if let Some(env) = &mut runtime_env {
             check_variables(env)?;
             inline_local_files(env)?;
         }
-        // Paths in a manifest's own environment are those of its image, so they are left alone.
+        // Paths in the manifest's own runtime environment point into its image, so we leave them.
         let named = runtime_env.as_ref().and_then(|env| env["working_dir"].as_str());
         let Some(folder) = self.working_dir.as_deref().or(named.map(Path::new)) else {
             return Ok(Inputs { manifest, runtime_env, working_dir: None });
         };
-        let working_dir = match folder.to_str().filter(|text| is_url(text)) {
-            Some(url) => WorkingDir::Url(url.to_owned()),
-            None => {
+        let working_dir = match folder.to_str() {
+            Some(url) if is_url(url) => WorkingDir::Url(url.to_owned()),
+            _ => {
                 let own = manifest.as_ref().and_then(|job| own_runtime_env(job).ok());
                 let excludes =
                     runtime_env.iter().chain(&own).flat_map(|env| items(&env["excludes"]));
@@ -65,7 +67,7 @@ fn is_url(text: &str) -> bool {
     text.contains("://")
 }
 
-/// Ray would refuse anything but text, after the wait in the queue.
+/// Ray takes only text in `env_vars`, and would say so only after the wait in the queue.
 fn check_variables(env: &Value) -> anyhow::Result<()> {
     match env["env_vars"].as_object().into_iter().flatten().find(|(_, value)| !value.is_string()) {
         Some((name, value)) => bail!("env_vars.{name} is {value}; write it as text, in quotes"),
@@ -85,8 +87,9 @@ fn inline_local_files(env: &mut Value) -> anyhow::Result<()> {
             *field = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).collect();
         }
     }
-    let is_file = |name: &&str| name.ends_with(".yml") || name.ends_with(".yaml");
-    if let Some(path) = env["conda"].as_str().filter(is_file) {
+    if let Some(path) = env["conda"].as_str()
+        && (path.ends_with(".yml") || path.ends_with(".yaml"))
+    {
         env["conda"] =
             parse(Path::new(path), input::mapping).context("cannot read the conda environment")?;
     }

@@ -16,18 +16,19 @@ use crate::model::api::{Ray, SubmissionMode, keys};
 use crate::report::causes::obstacle;
 
 const PAUSE: Duration = Duration::from_secs(1);
-/// For the end of the log, once the job has ended. After a missed deadline it has no end.
+/// How long to wait for the rest of the log once the job has ended. After a missed deadline, the
+/// log never ends.
 const LAST_WORDS: Duration = Duration::from_secs(10);
 const SIDECAR: &str = "ray-job-submitter";
 
 struct Relay<'a> {
     pods: Objects<'a, Pod>,
-    /// The time of the last line printed. A stream that broke is resumed after it.
+    /// The time of the last line printed, from which a broken stream is resumed.
     printed_until: Timestamp,
     /// The UIDs of pods whose logs are printed whole.
     finished: BTreeSet<Option<String>>,
     said: BTreeSet<String>,
-    /// Whether it waits for lines that are still to be written.
+    /// Whether to wait for lines that are still to be written.
     follows: bool,
     has_read_a_log: bool,
 }
@@ -42,11 +43,12 @@ pub async fn print_so_far(api: &ApiClient, job: &Ray) -> anyhow::Result<bool> {
 /// Returns after `job`'s sender is dropped. Fails only if the output cannot be written.
 pub async fn relay(api: &ApiClient, job: watch::Receiver<Ray>) -> anyhow::Result<()> {
     let mut relay = Relay::new(api, &job.borrow(), true);
-    let (mut updates, mut ending) = (job.clone(), job);
+    let mut updates = job.clone();
+    let mut ending = job;
     let looks = async {
         loop {
-            let (is_last, job) =
-                (updates.has_changed().is_err(), updates.borrow_and_update().clone());
+            let is_last = updates.has_changed().is_err();
+            let job = updates.borrow_and_update().clone();
             // A queued job has no pods, so hours in a queue cost no requests.
             if !job.is_suspended() {
                 relay.look(&job).await?;
@@ -83,8 +85,8 @@ impl<'a> Relay<'a> {
         let of_cluster = format!("{}={}", keys::RAY_CLUSTER, job.status.ray_cluster_name);
         let of_submitter =
             format!("{}={},!{}", keys::RAY_ORIGIN_NAME, job.meta.name, keys::RAY_NODE_TYPE);
-        let (nodes, submitters) =
-            (self.list(job, &of_cluster).await, self.list(job, &of_submitter).await);
+        let nodes = self.list(job, &of_cluster).await;
+        let submitters = self.list(job, &of_submitter).await;
         for obstacle in nodes.iter().chain(&submitters).filter_map(obstacle) {
             self.say_once(format!("A pod cannot start: {obstacle}"));
         }
@@ -93,20 +95,24 @@ impl<'a> Relay<'a> {
         for pod in if is_sidecar { &nodes } else { &submitters } {
             let mut containers = pod.spec.iter().flat_map(|spec| &spec.containers);
             let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
-            if let Some(container) =
+            let Some(container) =
                 containers.find(|container| !is_sidecar || container.name == SIDECAR)
-                && phase.is_some_and(|phase| phase != "Pending")
-                && !self.finished.contains(&pod.metadata.uid)
-                && self.print(&pod.name_any(), &container.name).await?
-                && phase != Some("Running")
+            else {
+                continue;
+            };
+            if matches!(phase, None | Some("Pending")) || self.finished.contains(&pod.metadata.uid)
             {
+                continue;
+            }
+            let is_read_to_end = self.print(&pod.name_any(), &container.name).await?;
+            if is_read_to_end && phase != Some("Running") {
                 self.finished.insert(pod.metadata.uid.clone());
             }
         }
         Ok(())
     }
 
-    /// Oldest first, and without those of an earlier job of the same name.
+    /// The selected pods, oldest first, without those of an earlier job of the same name.
     async fn list(&mut self, job: &Ray, selector: &str) -> Vec<Pod> {
         let mut pods = self.pods.list(selector).await.unwrap_or_else(|error| {
             self.say_once(format!("Cannot list its pods: {error}"));
@@ -118,7 +124,7 @@ impl<'a> Relay<'a> {
         pods
     }
 
-    /// Returns whether it read the stream to its end.
+    /// Prints a container's log, and returns whether the stream was read to its end.
     async fn print(&mut self, pod: &str, container: &str) -> anyhow::Result<bool> {
         let wanted = LogParams {
             container: Some(container.to_owned()),
@@ -135,7 +141,8 @@ impl<'a> Relay<'a> {
             }
         };
         self.has_read_a_log = true;
-        let (resumed_after, mut line) = (self.printed_until, Vec::new());
+        let resumed_after = self.printed_until;
+        let mut line = Vec::new();
         loop {
             line.clear();
             match stream.read_until(b'\n', &mut line).await {

@@ -65,7 +65,7 @@ pub async fn submit(options: &Options) -> anyhow::Result<ExitCode> {
     let queue = choose_queue(&api, &namespace, submission.queue()).await?;
     check_priority_classes(&api, &submission.priority_classes()).await?;
     submission.direct_to(Some(&namespace), &queue);
-    // From here, Ctrl-C waits its turn: it must not part a job from its files.
+    // Hold back Ctrl-C until both the job and its ConfigMap exist.
     let mut interrupt = pin!(maybe_done(tokio::signal::ctrl_c()));
     let _listens_once_polled = futures::poll!(&mut interrupt);
     let job = create(&api, &namespace, submission).await?;
@@ -130,7 +130,7 @@ async fn choose_queue(
 
 /// The job comes first, so that its files never exist without an owner.
 async fn create(api: &ApiClient, namespace: &str, submission: Submission) -> anyhow::Result<Ray> {
-    // Without this, a misspelled field in a file would be dropped in silence.
+    // Without `Strict`, the API server would drop a misspelled field in silence.
     let path = Kind::RayJob.path(namespace) + "?fieldValidation=Strict";
     let stored: Value =
         api.post(&path, &submission.job).await.context("cannot create the RayJob")?;
@@ -151,7 +151,7 @@ async fn create(api: &ApiClient, namespace: &str, submission: Submission) -> any
     Ok(job)
 }
 
-/// Returns a sentence on how it went.
+/// Deletes the job, and returns a sentence that tells the user whether that worked.
 async fn remove(api: &ApiClient, job: &Ray) -> String {
     let options =
         json!({"preconditions": {"uid": job.meta.uid}, "propagationPolicy": "Background"});

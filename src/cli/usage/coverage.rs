@@ -1,4 +1,4 @@
-//! For how much of a period Prometheus has data from a leader.
+//! The parts of a period for which Prometheus has data from a leader.
 
 use anyhow::Context as _;
 use itertools::Itertools;
@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::client::prometheus::Prometheus;
 use crate::model::duration;
 
-/// Only a leader that counts has this series.
+/// Only a leader that is counting usage has this series.
 const IS_COUNTED: &str = "count(rayquota_leader_since_seconds)";
 /// Prometheus gives no more than 11,000 points for a series.
 const MOST_STEPS: i32 = 10_000;
@@ -17,13 +17,13 @@ const SHORTEST_STEP: SignedDuration = SignedDuration::from_millis(100);
 pub struct Coverage {
     /// The start of the period, or of the data if that is later.
     pub start: Timestamp,
-    pub gaps: Vec<Gap>,
+    pub gaps: Vec<DataGap>,
     /// Why `start` is later than was asked for, if it is.
     late_start: Option<String>,
 }
 
 #[derive(Debug, PartialEq, Serialize)]
-pub struct Gap {
+pub struct DataGap {
     start: Timestamp,
     end: Timestamp,
 }
@@ -45,7 +45,10 @@ impl Grid {
     }
 
     /// The first step with data, and the gaps after it.
-    async fn survey(&self, prometheus: &mut Prometheus) -> anyhow::Result<(Timestamp, Vec<Gap>)> {
+    async fn survey(
+        &self,
+        prometheus: &mut Prometheus,
+    ) -> anyhow::Result<(Timestamp, Vec<DataGap>)> {
         let period = (self.first, self.end);
         let mut counted = prometheus.times_with_data(IS_COUNTED, period, self.step).await?;
         counted.retain(|time| (self.first..=self.end).contains(time));
@@ -59,10 +62,10 @@ impl Grid {
     }
 
     /// The runs of missing steps after the first that is there.
-    fn gaps(&self, counted: &[Timestamp]) -> Vec<Gap> {
+    fn gaps(&self, counted: &[Timestamp]) -> Vec<DataGap> {
         let pairs = counted.iter().copied().chain([self.end + self.step]).tuple_windows();
         let apart = pairs.filter(|(before, after)| after.duration_since(*before) >= self.step * 2);
-        apart.map(|(before, after)| Gap { start: before, end: after - self.step }).collect()
+        apart.map(|(before, after)| DataGap { start: before, end: after - self.step }).collect()
     }
 }
 
@@ -85,20 +88,21 @@ impl Coverage {
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        let length = |gap: &Gap| gap.end.duration_since(gap.start);
-        let gaps = self.gaps.iter().max_by_key(|gap| length(gap)).map(|longest| {
+        let length = |gap: &DataGap| gap.end.duration_since(gap.start);
+        let mut warnings = Vec::from_iter(self.late_start.clone());
+        if let Some(longest) = self.gaps.iter().max_by_key(|gap| length(gap)) {
             let total = self.gaps.iter().map(length).sum::<SignedDuration>();
             let total = SignedDuration::from_secs(total.as_secs().max(1));
-            let (count, which) = match self.gaps.len() {
-                1 => ("a gap".to_owned(), "from"),
-                count => (format!("{count} gaps"), "in all, the longest from"),
+            let gaps = match self.gaps.len() {
+                1 => format!("a gap of {total:#}"),
+                count => format!("{count} gaps of {total:#} in all, the longest"),
             };
-            format!(
-                "the period has {count} of {total:#} {which} {:.0}. No leader was scraped then, so hours may be missing",
-                longest.start
-            )
-        });
-        self.late_start.iter().cloned().chain(gaps).collect()
+            warnings.push(format!(
+        "the period has {gaps} from {:.0}. No leader was scraped then, so hours may be missing",
+        longest.start
+    ));
+        }
+        warnings
     }
 }
 
@@ -124,7 +128,8 @@ mod tests {
         let grid = Grid::over(at(0), at(100_000));
         let is_missing = |step: &i64| matches!(step, 0..5 | 20..23 | 9_999..);
         let counted: Vec<_> = (0..=10_000).filter(|n| !is_missing(n)).map(|n| at(n * 10)).collect();
-        let gaps = [(190, 220), (99_980, 100_000)].map(|(a, b)| Gap { start: at(a), end: at(b) });
+        let gaps =
+            [(190, 220), (99_980, 100_000)].map(|(a, b)| DataGap { start: at(a), end: at(b) });
         assert_eq!(grid.gaps(&counted), gaps);
     }
 

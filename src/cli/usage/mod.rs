@@ -20,7 +20,7 @@ use super::output;
 use crate::client::prometheus::Prometheus;
 use crate::model::duration;
 use coverage::Coverage;
-use sheet::{Key, Sheet};
+use sheet::{Grouping, Sheet};
 
 #[derive(Args)]
 pub struct Options {
@@ -32,7 +32,7 @@ pub struct Options {
     since: SignedDuration,
     /// What to sum by; several may be given, with commas
     #[arg(long, value_enum, value_delimiter = ',', default_value = "namespace")]
-    by: Vec<Key>,
+    by: Vec<Grouping>,
     /// A file with a bearer token for Prometheus
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
@@ -40,23 +40,23 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     certificate_authority: Option<PathBuf>,
     /// How to print it
-    #[arg(long, short, value_enum, default_value_t = Format::Table)]
-    output: Format,
+    #[arg(long, short, value_enum, default_value_t = SheetFormat::Table)]
+    output: SheetFormat,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Format {
+enum SheetFormat {
     Table,
     Csv,
     Json,
 }
 
 fn url(text: &str) -> Result<Uri, &'static str> {
-    let url = text
-        .parse::<Uri>()
-        .ok()
-        .filter(|url| matches!(url.scheme_str(), Some("http" | "https")) && url.query().is_none());
-    let url = url.ok_or("expected a URL such as http://localhost:9090")?;
+    const EXPECTED: &str = "expected a URL such as http://localhost:9090";
+    let Ok(url) = text.parse::<Uri>() else { return Err(EXPECTED) };
+    if !matches!(url.scheme_str(), Some("http" | "https")) || url.query().is_some() {
+        return Err(EXPECTED);
+    }
     if url.authority().is_some_and(|authority| authority.as_str().contains('@')) {
         return Err("a user and password are not supported; use --token-file");
     }
@@ -85,15 +85,22 @@ pub async fn usage(options: &Options) -> anyhow::Result<ExitCode> {
     let theirs = prometheus.warnings.iter().sorted().dedup();
     let mut warnings = coverage.warnings();
     warnings.extend(theirs.map(|warning| format!("Prometheus says: {warning}")));
-    warnings.iter().for_each(|warning| output::complain("warning", warning));
+    for warning in &warnings {
+        output::complain("warning", warning);
+    }
     output::say(&match options.output {
-        Format::Table => {
+        SheetFormat::Table => {
             format!("Resource-hours from {:.0} to {end:.0}\n\n{}", coverage.start, sheet.table())
         }
-        Format::Csv => sheet.csv(),
-        Format::Json => {
-            let (start, gaps, rows) = (coverage.start, coverage.gaps, sheet.json());
-            let all = json!({"start": start, "end": end, "gaps": gaps, "warnings": warnings, "usage": rows});
+        SheetFormat::Csv => sheet.csv(),
+        SheetFormat::Json => {
+            let all = json!({
+                "start": coverage.start,
+                "end": end,
+                "gaps": coverage.gaps,
+                "warnings": warnings,
+                "usage": sheet.json(),
+            });
             format!("{all:#}\n")
         }
     })?;

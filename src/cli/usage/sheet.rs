@@ -14,14 +14,14 @@ use crate::model::claim::usage::hours::{hours, rounded};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
-pub enum Key {
+pub enum Grouping {
     Namespace,
     Queue,
     Flavor,
     Role,
 }
 
-impl Key {
+impl Grouping {
     fn name(self) -> &'static str {
         self.into()
     }
@@ -32,7 +32,7 @@ impl Key {
 }
 
 pub struct Sheet {
-    keys: Vec<Key>,
+    keys: Vec<Grouping>,
     /// By the keys' values, and then the resource.
     rows: BTreeMap<(Vec<String>, String), Hours>,
 }
@@ -44,15 +44,16 @@ struct Hours {
 }
 
 impl Hours {
+    /// The share of the reserved hours that no pod used.
     fn wasted(&self) -> Option<f64> {
-        (self.reserved > 0.0).then(|| (1.0 - self.used / self.reserved).max(0.0))
+        if self.reserved > 0.0 { Some((1.0 - self.used / self.reserved).max(0.0)) } else { None }
     }
 }
 
-/// What each series gained in the last so many milliseconds.
+/// A PromQL expression for what each series of the counter gained in the last `milliseconds`.
 ///
 /// `increase` guesses at both ends of a series, and misses what a new one had by its first scrape.
-/// So it is used only where a restart has reset the counter. Otherwise the gain is the last value,
+/// Use `increase` only where a restart has reset the counter. Otherwise the gain is the last value,
 /// less the one from before the period, if there is one and the counter has not been reset since.
 fn gain(counter: &str, milliseconds: i128) -> String {
     let range = format!("{counter}[{milliseconds}ms]");
@@ -65,7 +66,7 @@ fn gain(counter: &str, milliseconds: i128) -> String {
 impl Sheet {
     pub async fn read(
         prometheus: &mut Prometheus,
-        keys: Vec<Key>,
+        keys: Vec<Grouping>,
         start: Timestamp,
         end: Timestamp,
     ) -> anyhow::Result<Self> {
@@ -133,7 +134,7 @@ fn csv_cell(value: &Value) -> String {
         return value.as_f64().map(|number| number.to_string()).unwrap_or_default();
     };
     let mut text = output::printable(text);
-    // A spreadsheet would run it as a formula.
+    // A spreadsheet would run such a cell as a formula.
     if text.trim_start().starts_with(['=', '+', '-', '@']) {
         text.insert(0, '\'');
     }

@@ -1,4 +1,4 @@
-//! Embedded admission: a small stand-in for Kueue's scheduler, which speaks only through Workloads.
+//! Embedded admission: a small stand-in for Kueue's scheduler.
 
 #[cfg(test)]
 mod tests;
@@ -33,18 +33,20 @@ pub fn round(cache: &Cache, now: Timestamp) -> Round<'_> {
     pending.retain(|workload| {
         workload.is_active() && workload.meta.annotation(keys::GATED_BY).is_none()
     });
-    pending.sort_by_key(|w| (Reverse(w.priority()), w.meta.creation_timestamp, w.meta.version()));
+    pending.sort_by_key(|workload| admission_order(workload));
     for queue in cache.cluster_queues() {
-        let is_here = |workload: &&Workload| {
-            workload.has_reservation() && workload.cluster_queue() == Some(&queue.meta.name)
-        };
-        let holders: Vec<&Workload> = cache.workloads().filter(is_here).collect();
+        let holders: Vec<&Workload> = cache
+            .workloads()
+            .filter(|w| w.has_reservation() && w.cluster_queue() == Some(&queue.meta.name))
+            .collect();
         let waiting: Vec<&Workload> = pending
             .extract_if(.., |w| cache.catalog.cluster_queue_of(w) == Some(&queue.meta.name))
             .collect();
         round.report(queue, &holders, waiting.len());
         let before = round.writes.len();
-        holders.iter().for_each(|holder| round.enforce(queue, holder));
+        for holder in &holders {
+            round.enforce(queue, holder);
+        }
         if round.writes.len() == before {
             round.schedule(queue, &holders, &waiting);
         }
@@ -59,7 +61,13 @@ pub fn round(cache: &Cache, now: Timestamp) -> Round<'_> {
     round
 }
 
-/// The reason and message of a queue that cannot admit.
+/// Unlike [`Workload::queue_order`], this order keeps an evicted Workload in its place, and takes
+/// Workloads that were created in the same second by `resourceVersion`.
+fn admission_order(workload: &Workload) -> (Reverse<i32>, Option<Timestamp>, u64) {
+    (Reverse(workload.priority()), workload.meta.creation_timestamp, workload.meta.version())
+}
+
+/// Why the queue cannot admit, as the reason and message of its `Active` condition.
 fn inactivity(queue: &ClusterQueue, catalog: &Catalog) -> Option<(&'static str, String)> {
     let spec = &queue.spec;
     let beyond_us = [
@@ -77,7 +85,10 @@ fn inactivity(queue: &ClusterQueue, catalog: &Catalog) -> Option<(&'static str, 
     if let Some(missing) = spec.flavor_names().find(|name| catalog.flavor(name).is_err()) {
         return Some(("FlavorNotFound", format!("ResourceFlavor {missing} doesn't exist")));
     }
-    (spec.stop_policy != StopPolicy::None).then(|| ("Stopped", "it is stopped".to_owned()))
+    if spec.stop_policy != StopPolicy::None {
+        return Some(("Stopped", "it is stopped".to_owned()));
+    }
+    None
 }
 
 impl Round<'_> {
@@ -85,6 +96,7 @@ impl Round<'_> {
         self.writes.push(Write::condition(workload, condition, self.now));
     }
 
+    /// Says in `QuotaReserved` why the Workload waits, unless the condition says so already.
     fn explain(&mut self, workload: &Workload, message: String) {
         let observed_generation = Some(workload.meta.generation);
         let is_said = |old: &Condition| {
@@ -119,17 +131,25 @@ impl Round<'_> {
         }
     }
 
+    /// Whether the Workload has used up `maximumExecutionTimeSeconds`. If not, sets `wake_at` for then.
     fn is_out_of_time(&mut self, workload: &Workload) -> bool {
-        let limit = workload
-            .spec
-            .maximum_execution_time_seconds
-            .filter(|_| workload.admitted_at().is_some());
-        let left = limit.map(|limit| i64::from(limit).saturating_sub(workload.time_used(self.now)));
-        let end = left.and_then(|left| self.now.checked_add(SignedDuration::from_secs(left)).ok());
-        self.wake_at = self.wake_at.into_iter().chain(end.filter(|end| *end > self.now)).min();
-        left.is_some_and(|left| left <= 0)
+        let Some(limit) = workload.spec.maximum_execution_time_seconds else { return false };
+        if workload.admitted_at().is_none() {
+            return false;
+        }
+        let left = i64::from(limit).saturating_sub(workload.time_used(self.now));
+        if left <= 0 {
+            return true;
+        }
+        if let Ok(end) = self.now.checked_add(SignedDuration::from_secs(left))
+            && self.wake_at.is_none_or(|wake_at| end < wake_at)
+        {
+            self.wake_at = Some(end);
+        }
+        false
     }
 
+    /// Why the Workload cannot be admitted, whatever quota is free.
     fn barrier(&self, queue: &ClusterQueue, workload: &Workload) -> Option<String> {
         let name = &queue.meta.name;
         let namespace = self.catalog.namespace_labels(&workload.meta.namespace);
@@ -171,15 +191,16 @@ impl Round<'_> {
                     "Preempted to make room for {}/{}",
                     workload.meta.namespace, workload.meta.name
                 );
-                return victims
-                    .into_iter()
-                    .for_each(|victim| self.evict(victim, "Preempted", &message));
+                for victim in victims {
+                    self.evict(victim, "Preempted", &message);
+                }
+                return;
             }
             if let Some(assignments) = grant_in_part(workload, &ledger(&others)) {
                 return self.admit(queue, workload, assignments);
             }
             self.explain(workload, shortfall.to_string());
-            if queue.spec.queueing_strategy == "StrictFIFO" {
+            if queue.is_strict_fifo() {
                 return;
             }
         }
@@ -200,38 +221,30 @@ impl Round<'_> {
             },
             Condition::new(ConditionType::ADMITTED, true, "Admitted", "The workload is admitted"),
         ];
-        let eviction = workload.eviction();
-        conditions.extend(
-            eviction.map(|_| Condition::new(ConditionType::EVICTED, false, "QuotaReserved", "")),
-        );
+        if workload.eviction().is_some() {
+            conditions.push(Condition::new(ConditionType::EVICTED, false, "QuotaReserved", ""));
+        }
         self.writes.push(Write::status(workload, |status| {
             status.admission = Some(Admission { cluster_queue, pod_set_assignments });
-            conditions
-                .into_iter()
-                .for_each(|condition| condition.set_in(&mut status.conditions, self.now));
+            for condition in conditions {
+                condition.set_in(&mut status.conditions, self.now);
+            }
         }));
     }
 
+    /// Writes the ClusterQueue's status, if any field has changed.
     fn report(&mut self, queue: &ClusterQueue, holders: &[&Workload], pending: usize) {
         let counted = || holders.iter().copied().filter(|w| w.is_active());
         let ledger = Ledger::new(queue, self.catalog).charging(counted());
-        let flavors =
-            queue.spec.resource_groups.iter().flat_map(|group| &group.flavors).map(|quota| {
-                let (used, nominal) = (ledger.used(&quota.name), quota.nominal());
-                let resources = nominal.iter().map(
-                    |(name, _)| json!({"name": name, "total": used.get(name), "borrowed": "0"}),
-                );
-                json!({"name": quota.name, "resources": resources.collect::<Value>()})
-            });
-        let flavors: Value = flavors.collect();
+        let flavors = usage_by_flavor(queue, &ledger);
         let mut conditions = Vec::deserialize(&queue.status["conditions"]).unwrap_or_default();
-        match inactivity(queue, self.catalog) {
+        let active = match inactivity(queue, self.catalog) {
             Some((reason, why)) => {
                 Condition::new("Active", false, reason, format!("Can't admit new workloads: {why}"))
             }
             None => Condition::new("Active", true, "Ready", "Can admit new workloads"),
-        }
-        .set_in(&mut conditions, self.now);
+        };
+        active.set_in(&mut conditions, self.now);
         let status = json!({
             "conditions": conditions,
             "flavorsReservation": flavors,
@@ -253,23 +266,44 @@ impl Round<'_> {
     }
 }
 
-/// The most pods that fit, of a Workload that takes fewer than it asks for.
+/// The value of `flavorsReservation` and `flavorsUsage` in the queue's status.
+fn usage_by_flavor(queue: &ClusterQueue, ledger: &Ledger) -> Value {
+    let mut flavors = Vec::new();
+    for quota in queue.spec.resource_groups.iter().flat_map(|group| &group.flavors) {
+        let used = ledger.used(&quota.name);
+        let mut resources = Vec::new();
+        for (name, _) in quota.nominal().iter() {
+            resources.push(json!({"name": name, "total": used.get(name), "borrowed": "0"}));
+        }
+        flavors.push(json!({"name": quota.name, "resources": resources}));
+    }
+    Value::Array(flavors)
+}
+
+/// Partial admission: the assignments for the most pods that fit, down to `minCount`.
 fn grant_in_part(workload: &Workload, ledger: &Ledger) -> Option<Vec<Assignment>> {
     let index = workload.spec.pod_sets.iter().position(|set| set.min_count.is_some())?;
-    let (mut part, set) = (workload.clone(), &workload.spec.pod_sets[index]);
-    let (mut fewest, mut too_many, mut best) = (set.min_count?, set.count, None);
+    let set = &workload.spec.pod_sets[index];
+    let mut part = workload.clone();
+    let mut fewest = set.min_count?;
+    let mut too_many = set.count;
+    let mut best = None;
     while fewest < too_many {
         let count = fewest.midpoint(too_many);
         part.spec.pod_sets[index].count = count;
         match ledger.clone().assign(&part) {
-            Ok(assignments) => (fewest, best) = (count + 1, Some(assignments)),
+            Ok(assignments) => {
+                fewest = count + 1;
+                best = Some(assignments);
+            }
             Err(_) => too_many = count,
         }
     }
     best
 }
 
-/// The fewest and least important holders whose leaving makes room, if there are such.
+/// The fewest and least important holders whose eviction makes room. `None` if evicting all that
+/// `may_go` would not.
 fn victims<'w>(
     holders: &[&'w Workload],
     may_go: impl Fn(&Workload) -> bool,

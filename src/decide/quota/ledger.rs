@@ -1,4 +1,6 @@
-use super::need::{Misfit, charge, first_choice, needs};
+//! Charging Workloads to one ClusterQueue, as embedded admission does.
+
+use super::need::{FlavorNeed, Misfit, charge, first_choice, needs};
 use super::tree::Tree;
 use crate::model::api::{Assignment, ClusterQueue, PodSet, Resources, Workload};
 use crate::model::catalog::Catalog;
@@ -28,7 +30,8 @@ impl<'a> Ledger<'a> {
 
     /// Gives each PodSet the first flavors that suit it and have room, or says what is short in all.
     pub fn assign(&mut self, workload: &Workload) -> Result<Vec<Assignment>, Misfit> {
-        let (name, needs) = (&self.queue.meta.name, needs(workload, self.queue, self.catalog)?);
+        let name = &self.queue.meta.name;
+        let needs = needs(workload, self.queue, self.catalog)?;
         let room = |flavor: &str, resource: &str| self.tree.room(name, flavor, resource);
         let flavors = first_choice(&needs, self.queue, room);
         let taken = charge(&needs, &flavors);
@@ -37,19 +40,30 @@ impl<'a> Ledger<'a> {
             return Err(Misfit::Short(short));
         }
         self.tree.charge(name, &taken);
-        let assignment = |set: &PodSet| {
-            let (name, count) = (set.name.clone(), Some(workload.held(set)));
-            let mut assignment = Assignment { name, count, ..Assignment::default() };
-            for (need, flavor) in needs.iter().zip(&flavors) {
-                for (_, amounts) in need.parts.iter().filter(|(part, _)| part.name == set.name) {
-                    amounts
-                        .iter()
-                        .for_each(|(resource, _)| assignment.flavors.set(resource, *flavor));
-                    assignment.resource_usage.add(amounts);
-                }
-            }
-            assignment
-        };
-        Ok(workload.spec.pod_sets.iter().map(assignment).collect())
+        let sets = workload.spec.pod_sets.iter();
+        Ok(sets.map(|set| assignment(workload, set, &needs, &flavors)).collect())
     }
+}
+
+/// What one PodSet is assigned if each need gets the flavor at the same index.
+fn assignment(
+    workload: &Workload,
+    set: &PodSet,
+    needs: &[FlavorNeed],
+    flavors: &[&str],
+) -> Assignment {
+    let mut assignment = Assignment {
+        name: set.name.clone(),
+        count: Some(workload.held(set)),
+        ..Assignment::default()
+    };
+    for (need, flavor) in needs.iter().zip(flavors) {
+        for (_, amounts) in need.parts.iter().filter(|(part, _)| part.name == set.name) {
+            for (resource, _) in amounts.iter() {
+                assignment.flavors.set(resource, *flavor);
+            }
+            assignment.resource_usage.add(amounts);
+        }
+    }
+    assignment
 }

@@ -5,23 +5,31 @@ use serde_json::Value;
 
 use crate::model::api::{Flavor, PodSpec, items};
 
-/// Why it cannot, if it cannot. As in Kueue, only the node labels that the flavor sets count.
+/// Why the pod cannot run on the flavor's nodes, or `None` if the pod can.
 pub fn mismatch(pod: &PodSpec, flavor: &Flavor) -> Option<String> {
-    let tolerations = || pod.tolerations.iter().chain(&flavor.tolerations);
-    let mut taints = flavor.node_taints.iter().filter(|taint| taint.effect != "PreferNoSchedule");
-    if let Some(taint) =
-        taints.find(|taint| !tolerations().any(|toleration| tolerates(toleration, taint)))
-    {
-        return Some(format!("its taint {} is not tolerated", taint.key));
+    for taint in flavor.node_taints.iter().filter(|taint| taint.effect != "PreferNoSchedule") {
+        let mut tolerations = pod.tolerations.iter().chain(&flavor.tolerations);
+        if !tolerations.any(|toleration| tolerates(toleration, taint)) {
+            return Some(format!("its taint {} is not tolerated", taint.key));
+        }
     }
-    let agrees = |(key, value)| flavor.node_labels.get(key).is_none_or(|label| label == value);
+    if !meets_node_selector(pod, flavor) || !meets_affinity(pod, flavor) {
+        return Some("it does not match the node selector or affinity".to_owned());
+    }
+    None
+}
+
+/// As in Kueue, only the node labels that the flavor sets count, here and for affinity.
+fn meets_node_selector(pod: &PodSpec, flavor: &Flavor) -> bool {
+    let mut wanted = pod.node_selector.iter();
+    wanted.all(|(key, value)| flavor.node_labels.get(key).is_none_or(|label| label == value))
+}
+
+fn meets_affinity(pod: &PodSpec, flavor: &Flavor) -> bool {
     let required = &pod.affinity["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
-    let terms = required["nodeSelectorTerms"].as_array().filter(|terms| !terms.is_empty());
-    let meets_term =
-        |term: &Value| items(&term["matchExpressions"]).all(|rule| meets(flavor, rule));
-    let matches = pod.node_selector.iter().all(agrees)
-        && terms.is_none_or(|terms| terms.iter().any(meets_term));
-    (!matches).then(|| "it does not match the node selector or affinity".to_owned())
+    let Some(terms) = required["nodeSelectorTerms"].as_array() else { return true };
+    terms.is_empty()
+        || terms.iter().any(|term| items(&term["matchExpressions"]).all(|rule| meets(flavor, rule)))
 }
 
 fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {

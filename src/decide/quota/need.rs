@@ -10,14 +10,14 @@ use crate::model::api::{
 use crate::model::catalog::Catalog;
 
 /// The resources of one resource group, for one PodSet or for those that share a topology domain.
-pub struct Need<'a> {
+pub struct FlavorNeed<'a> {
     pub parts: Vec<(&'a PodSet, Resources)>,
     pub amounts: Resources,
-    /// Those whose nodes suit the pods, in the queue's order.
+    /// The flavors whose nodes suit the pods, in the queue's order.
     pub flavors: Vec<&'a str>,
 }
 
-/// More quota in the same flavors would help only what is `Short`.
+/// Why a Workload does not fit. More quota in the same flavors would help only with `Short`.
 #[derive(Debug, thiserror::Error)]
 pub enum Misfit {
     #[error("{}", shortages(.0))]
@@ -35,13 +35,14 @@ fn shortages(short: &ByFlavor) -> String {
     short.flavors().map(sentence).join("; ")
 }
 
-/// In the order in which Kueue gives them flavors.
+/// The Workload's needs, in the order in which Kueue gives them flavors.
 pub fn needs<'a>(
     workload: &'a Workload,
     queue: &'a ClusterQueue,
     catalog: &Catalog,
-) -> Result<Vec<Need<'a>>, Misfit> {
+) -> Result<Vec<FlavorNeed<'a>>, Misfit> {
     let domain = |set: &'a PodSet| set.topology_request.as_ref()?.pod_set_group_name.as_ref();
+    // PodSets that share a topology domain get their flavors together, as one team.
     let mut teams: Vec<Vec<(&PodSet, Resources)>> = Vec::new();
     for set in &workload.spec.pod_sets {
         let member = (set, request(workload, set, queue, catalog)?);
@@ -54,9 +55,12 @@ pub fn needs<'a>(
         }
     }
     let pairs = teams.iter().cartesian_product(&queue.spec.resource_groups);
-    pairs.filter_map(|(team, group)| Need::of(team, group, catalog).transpose()).collect()
+    pairs
+        .filter_map(|(team, group)| FlavorNeed::in_group(team, group, catalog).transpose())
+        .collect()
 }
 
+/// What Kueue charges for all the pods of one PodSet.
 fn request(
     workload: &Workload,
     set: &PodSet,
@@ -72,23 +76,30 @@ fn request(
     };
     // Kueue counts in whole millicores, and in whole units of all else.
     let step = |resource| Quantity::milli(if resource == "cpu" { 1 } else { 1000 });
-    let each = each.iter().map(|(resource, amount)| (resource, amount.round_up(step(resource))));
-    let pod = queue.covers("pods").then_some(("pods", Quantity::milli(1000)));
-    let total = each.chain(pod).collect::<Resources>().times(workload.held(set));
-    let is_lacking = |name: &&str| total.get(name) > Quantity::ZERO && !queue.covers(name);
-    let lacking = total.names_by_interest().find(is_lacking).map(str::to_owned);
-    match lacking.filter(|_| !rules.is_some_and(|rules| rules.ignores_undeclared())) {
-        Some(resource) => Err(Misfit::NoQuota {
-            pod_set: set.name.clone(),
-            queue: queue.meta.name.clone(),
-            resource,
-        }),
-        None => Ok(total),
+    let rounded = each.iter().map(|(resource, amount)| (resource, amount.round_up(step(resource))));
+    let mut each = rounded.collect_vec();
+    if queue.covers("pods") {
+        each.push(("pods", Quantity::milli(1000)));
     }
+    let total = Resources::from_iter(each).times(workload.held(set));
+    if rules.is_some_and(|rules| rules.ignores_undeclared()) {
+        return Ok(total);
+    }
+    for resource in total.names_by_interest() {
+        if total.get(resource) > Quantity::ZERO && !queue.covers(resource) {
+            return Err(Misfit::NoQuota {
+                pod_set: set.name.clone(),
+                queue: queue.meta.name.clone(),
+                resource: resource.to_owned(),
+            });
+        }
+    }
+    Ok(total)
 }
 
-impl<'a> Need<'a> {
-    fn of(
+impl<'a> FlavorNeed<'a> {
+    /// What the PodSets of `team` need from one resource group, if they need anything.
+    fn in_group(
         team: &[(&'a PodSet, Resources)],
         group: &'a ResourceGroup,
         catalog: &Catalog,
@@ -112,10 +123,11 @@ impl<'a> Need<'a> {
     ) -> Result<(), Misfit> {
         let mut reasons = Vec::new();
         self.flavors.retain(|flavor| {
-            let why = self.parts.iter().find_map(|(set, _)| objection(set, flavor));
-            reasons
-                .extend(why.iter().map(|why| format!("flavor {flavor} is unsuitable, as {why}")));
-            why.is_none()
+            let Some(why) = self.parts.iter().find_map(|(set, _)| objection(set, flavor)) else {
+                return true;
+            };
+            reasons.push(format!("flavor {flavor} is unsuitable, as {why}"));
+            false
         });
         if self.flavors.is_empty() {
             let pod_set = self.parts.iter().map(|(set, _)| &set.name).join(" and ");
@@ -127,32 +139,53 @@ impl<'a> Need<'a> {
 
 /// Kueue's first try: each need in turn takes the first flavor with room, or else its first flavor.
 pub fn first_choice<'a>(
-    needs: &[Need<'a>],
+    needs: &[FlavorNeed<'a>],
     queue: &ClusterQueue,
     room: impl Fn(&str, &str) -> Room,
 ) -> Vec<&'a str> {
     let mut taken = ByFlavor::default();
-    let choose = |need: &Need<'a>| {
-        // From how far up its cohorts it would borrow, if there is room at all.
-        let reach = |flavor: &'a str| {
-            let levels = need.amounts.iter().map(|(resource, amount)| {
-                let (room, total) = (room(flavor, resource), taken.get(flavor, resource) + amount);
-                let level = room.within.iter().take_while(|within| total > **within).count();
-                (total <= room.free.max(Quantity::ZERO)).then_some(level)
-            });
-            let level = levels.collect::<Option<Vec<_>>>()?.into_iter().max();
-            Some((level.filter(|_| queue.avoids_borrowing()), flavor))
+    let mut chosen = Vec::new();
+    for need in needs {
+        let mut with_room = need
+            .flavors
+            .iter()
+            .filter_map(|&flavor| Some((flavor, borrowing_level(need, flavor, &taken, &room)?)));
+        let best = if queue.avoids_borrowing() {
+            with_room.min_by_key(|(_, level)| *level)
+        } else {
+            with_room.next()
         };
-        let best = need.flavors.iter().copied().filter_map(reach).min_by_key(|(level, _)| *level);
-        let flavor = best.map(|(_, flavor)| flavor).or(need.flavors.first().copied())?;
-        taken.add_to(flavor, &need.amounts);
-        Some(flavor)
-    };
-    needs.iter().filter_map(choose).collect()
+        if let Some(flavor) = best.map(|(flavor, _)| flavor).or(need.flavors.first().copied()) {
+            taken.add_to(flavor, &need.amounts);
+            chosen.push(flavor);
+        }
+    }
+    chosen
 }
 
-/// What the needs come to if each gets the flavor beside it.
-pub fn charge(needs: &[Need], flavors: &[&str]) -> ByFlavor {
+/// How many levels up its cohorts the need would borrow from, on top of what is `taken` already.
+/// `None` if the flavor has no room.
+fn borrowing_level(
+    need: &FlavorNeed,
+    flavor: &str,
+    taken: &ByFlavor,
+    room: impl Fn(&str, &str) -> Room,
+) -> Option<usize> {
+    let mut highest = 0;
+    for (resource, amount) in need.amounts.iter() {
+        let room = room(flavor, resource);
+        let total = taken.get(flavor, resource) + amount;
+        if total > room.free.max(Quantity::ZERO) {
+            return None;
+        }
+        let level = room.within.iter().take_while(|within| total > **within).count();
+        highest = highest.max(level);
+    }
+    Some(highest)
+}
+
+/// The total charge if each need gets the flavor at the same index.
+pub fn charge(needs: &[FlavorNeed], flavors: &[&str]) -> ByFlavor {
     let mut all = ByFlavor::default();
     needs.iter().zip(flavors).for_each(|(need, flavor)| all.add_to(flavor, &need.amounts));
     all.positive(|_, _, amount| amount)

@@ -8,7 +8,8 @@ use itertools::Itertools;
 use crate::model::api::{ByFlavor, ClusterQueue, Quantity, ResourceGroup, ResourceQuota};
 use crate::model::cache::Cache;
 
-/// Every tree of cohorts. A queue in no cohort is a tree by itself, and one under a cycle is in none.
+/// Every tree of cohorts. A queue in no cohort is a tree by itself. A queue whose cohorts form a
+/// cycle is in no tree.
 pub struct Forest<'a> {
     trees: Vec<Tree<'a>>,
     /// By ClusterQueue, the index of its tree.
@@ -22,7 +23,7 @@ pub struct Tree<'a>(Vec<Node<'a>>);
 #[derive(Clone, Default)]
 struct Node<'a> {
     name: &'a str,
-    /// A cohort has none.
+    /// `None` if the node is a cohort.
     queue: Option<&'a ClusterQueue>,
     parent: Option<usize>,
     groups: &'a [ResourceGroup],
@@ -32,15 +33,16 @@ struct Node<'a> {
 /// What one queue may take of one resource in one flavor.
 #[derive(Default)]
 pub struct Room {
-    /// Now. It is negative where more is admitted than there is quota for.
+    /// What is free now. This is negative where more is admitted than there is quota for.
     pub free: Quantity,
-    /// If nothing were in use.
+    /// What would be free if nothing were in use.
     pub capacity: Quantity,
-    /// Without borrowing from beyond itself, then from beyond its cohort, and so on to the root.
+    /// What is free without borrowing, then by borrowing only within the queue's cohort, and so on
+    /// up to the root.
     pub within: Vec<Quantity>,
 }
 
-/// A node's own figures, with what its children pass up to it.
+/// A node's quota and usage, including what its children pass up.
 #[derive(Clone, Copy)]
 struct Balance {
     quota: Quantity,
@@ -60,9 +62,13 @@ impl Balance {
 }
 
 impl<'a> Node<'a> {
-    fn of(queue: &'a ClusterQueue) -> Self {
-        let (name, groups) = (&queue.meta.name, &queue.spec.resource_groups);
-        Self { name, queue: Some(queue), groups, ..Self::default() }
+    fn for_queue(queue: &'a ClusterQueue) -> Self {
+        Self {
+            name: &queue.meta.name,
+            queue: Some(queue),
+            groups: &queue.spec.resource_groups,
+            ..Self::default()
+        }
     }
 
     fn quota(&self, flavor: &str, resource: &str) -> Option<&'a ResourceQuota> {
@@ -71,18 +77,18 @@ impl<'a> Node<'a> {
 }
 
 impl<'a> Forest<'a> {
-    /// With nothing in use.
+    /// The cached queues and cohorts, with nothing charged to them yet.
     pub fn new(cache: &'a Cache) -> Self {
         let cohorts = cache.catalog.cohorts().map(|(name, cohort)| {
             let node = Node { name, groups: &cohort.resource_groups, ..Node::default() };
             (cohort.parent_name.as_str(), node)
         });
         let queues = cache.cluster_queues().sorted_by_key(|queue| &queue.meta.name);
-        let queues = queues.map(|queue| (queue.spec.cohort_name.as_str(), Node::of(queue)));
+        let queues = queues.map(|queue| (queue.spec.cohort_name.as_str(), Node::for_queue(queue)));
         let mut children: BTreeMap<&str, Vec<Node>> = BTreeMap::new();
-        cohorts
-            .chain(queues)
-            .for_each(|(parent, node)| children.entry(parent).or_default().push(node));
+        for (parent, node) in cohorts.chain(queues) {
+            children.entry(parent).or_default().push(node);
+        }
 
         let mut roots = children.remove("").unwrap_or_default();
         let declared: BTreeMap<_, _> = cache.catalog.cohorts().collect();
@@ -91,7 +97,8 @@ impl<'a> Forest<'a> {
 
         let mut forest = Self { trees: Vec::new(), homes: BTreeMap::new() };
         for root in roots {
-            let (mut nodes, mut index) = (vec![root], 0);
+            let mut nodes = vec![root];
+            let mut index = 0;
             while let Some(node) = nodes.get(index) {
                 if node.queue.is_some() {
                     forest.homes.insert(node.name, forest.trees.len());
@@ -124,14 +131,14 @@ impl<'a> Forest<'a> {
 impl<'a> Tree<'a> {
     /// The queue's nominal quota, as if it had no cohort.
     pub fn alone(queue: &'a ClusterQueue) -> Self {
-        Self(vec![Node::of(queue)])
+        Self(vec![Node::for_queue(queue)])
     }
 
     pub fn queues(&self) -> impl Iterator<Item = &'a ClusterQueue> {
         self.0.iter().filter_map(|node| node.queue)
     }
 
-    /// Each cohort's name, with the nominal quota and the usage of it and all that is under it.
+    /// Each cohort's name, nominal quota and usage. Both include everything under the cohort.
     pub fn cohorts(&self) -> impl Iterator<Item = (&'a str, ByFlavor, ByFlavor)> {
         self.0.iter().enumerate().filter(|(_, node)| node.queue.is_none()).map(|(top, cohort)| {
             let is_under = |index: &usize| self.path(Some(*index)).contains(&top);
@@ -145,7 +152,7 @@ impl<'a> Tree<'a> {
         self.0.iter().position(|node| node.queue.is_some() && node.name == queue)
     }
 
-    /// From this node up to the root.
+    /// The indexes of the nodes from `start` up to the root.
     fn path(&self, start: Option<usize>) -> impl Iterator<Item = usize> {
         successors(start, |index| self.0[*index].parent)
     }

@@ -9,7 +9,7 @@ use super::{Requirements, Role, StringMap, Template, keys};
 #[serde(rename_all = "camelCase")]
 pub struct ClusterSpec {
     pub suspend: Option<bool>,
-    /// In releases after KubeRay 1.7, Ray's autoscaler may set it to have the pods of an idle cluster removed.
+    /// After KubeRay 1.7, Ray's autoscaler may set this to have an idle cluster's pods removed.
     #[serde(default, skip_serializing)]
     pub idle_suspend: bool,
     pub managed_by: Option<String>,
@@ -92,11 +92,14 @@ impl WorkerGroup {
     }
 
     pub fn pod_count(&self) -> u32 {
-        self.pods_of(if self.suspend { 0 } else { self.bounded(self.replicas.unwrap_or(0)) })
+        if self.suspend {
+            return 0;
+        }
+        self.pods_in(self.bounded(self.replicas.unwrap_or(0)))
     }
 
     pub fn min_pod_count(&self) -> u32 {
-        self.pods_of(self.min_replicas).min(self.pod_count())
+        self.pods_in(self.min_replicas).min(self.pod_count())
     }
 
     /// Whether an autoscaler could add a replica beside one that runs.
@@ -108,7 +111,7 @@ impl WorkerGroup {
         replicas.min(self.max_replicas.unwrap_or(i32::MAX)).max(self.min_replicas)
     }
 
-    /// Asks for no more replicas than it takes to have this many pods.
+    /// Lowers `replicas` to the fewest that give this many pods. Never raises `replicas`.
     pub fn lower_to(&mut self, pods: u32) {
         let replicas = i32::try_from(pods.div_ceil(self.hosts())).unwrap_or(i32::MAX);
         self.replicas = self.replicas.min(Some(replicas));
@@ -121,7 +124,7 @@ impl WorkerGroup {
             .unwrap_or_default()
     }
 
-    /// Asks for so many pods fewer, as Ray's autoscaler would.
+    /// Lowers `replicas` by so many pods and names the pods to delete, as Ray's autoscaler would.
     pub fn scale_down(&mut self, by: usize, workers_to_delete: Vec<String>) {
         let left = self.pod_count().saturating_sub(by.try_into().unwrap_or(u32::MAX));
         self.lower_to(left.max(self.min_pod_count()));
@@ -133,17 +136,17 @@ impl WorkerGroup {
         self.scale_strategy = Some(ScaleStrategy { workers_to_delete });
     }
 
-    /// Whether its new pods wait for us.
+    /// Whether the group's new pods wait behind one of our scheduling gates.
     pub fn is_gated(&self) -> bool {
         keys::QUOTA_GATES.iter().any(|gate| self.template.spec.has_gate(gate))
     }
 
     /// How many pods make one replica.
     pub fn hosts(&self) -> u32 {
-        self.pods_of(1)
+        self.pods_in(1)
     }
 
-    fn pods_of(&self, replicas: i32) -> u32 {
+    fn pods_in(&self, replicas: i32) -> u32 {
         // KubeRay's first update of the object drops an explicit 0, which then defaults to 1.
         let hosts = self.num_of_hosts.unwrap_or(1).max(1);
         u32::try_from(replicas.saturating_mul(hosts)).unwrap_or(0)

@@ -47,11 +47,12 @@ impl Condition {
         conditions.iter().any(|condition| condition.kind == kind && condition.is_true())
     }
 
-    /// Puts it among `conditions`; the transition time moves only when the status does.
+    /// Adds or replaces this condition. `lastTransitionTime` moves only when the status changes.
     pub fn set_in(mut self, conditions: &mut Vec<Self>, now: Timestamp) {
         self.last_transition_time = Timestamp::from_second(now.as_second()).ok();
         let Some(old) = conditions.iter_mut().find(|old| old.kind == self.kind) else {
-            return conditions.push(self);
+            conditions.push(self);
+            return;
         };
         if old.status == self.status {
             self.last_transition_time = old.last_transition_time;

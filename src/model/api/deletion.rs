@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{DecodeError, Ray, decode};
 
-/// From the weakest to the strongest, under KubeRay's names.
+/// KubeRay's policies, ordered from the one that deletes least to the one that deletes most.
 #[expect(clippy::enum_variant_names)]
 #[derive(
     Clone,
@@ -73,7 +73,8 @@ impl DeletionCondition {
 }
 
 impl Ray {
-    /// What the CRD or KubeRay would object to. While the strategy is parked, they cannot see it.
+    /// Checks `deletionStrategy` as the CRD and KubeRay would. Neither sees the strategy while we
+    /// keep it in an annotation.
     pub fn check_deletion_strategy(&self) -> Result<(), StrategyError> {
         if self.deletion_policies()?.contains(&DeletionPolicy::DeleteWorkers) && self.autoscales() {
             return Err(StrategyError::Autoscales);

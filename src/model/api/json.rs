@@ -44,7 +44,7 @@ pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
-/// For fields that Kubernetes leaves out when they are empty.
+/// Lets serde leave out an empty field, as Kubernetes does.
 pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

@@ -46,10 +46,10 @@ const KINDS: [(Kind, &str, &str, &str); 15] = [
 impl Kind {
     pub const RAY: [Self; 3] = [Self::RayCluster, Self::RayJob, Self::RayService];
 
-    /// Matches the group, whatever the version.
+    /// The kind with this name and API group, whatever the version.
     pub fn find(api_version: &str, name: &str) -> Option<Self> {
         let mut kinds = KINDS.iter().map(|row| row.0);
-        kinds.find(|kind| kind.name() == name && kind.group() == group_of(api_version))
+        kinds.find(|kind| kind.name() == name && kind.group() == api_group(api_version))
     }
 
     pub fn api_version(self) -> &'static str {
@@ -57,7 +57,7 @@ impl Kind {
     }
 
     pub fn group(self) -> &'static str {
-        group_of(self.api_version())
+        api_group(self.api_version())
     }
 
     pub fn version(self) -> &'static str {
@@ -81,7 +81,7 @@ impl Kind {
         self.is_ray() || matches!(self, Workload | LocalQueue | LimitRange | Pod | Job)
     }
 
-    /// The URL path of its objects in a namespace; of all of them, if that is empty.
+    /// The URL path of this kind's objects in `namespace`, or in all namespaces if that is empty.
     pub fn path(self, namespace: &str) -> String {
         let root = if self.group().is_empty() { "api" } else { "apis" };
         let namespace = escaped(namespace);
@@ -91,12 +91,12 @@ impl Kind {
     }
 }
 
-/// For a URL path. Names can come from users' annotations and owner references.
+/// Escapes a name for a URL path, since names can come from annotations and owner references.
 pub(super) fn escaped(name: &str) -> String {
     form_urlencoded::byte_serialize(name.as_bytes()).collect()
 }
 
-fn group_of(api_version: &str) -> &str {
+fn api_group(api_version: &str) -> &str {
     api_version.split_once('/').map_or("", |(group, _)| group)
 }
 

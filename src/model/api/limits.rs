@@ -7,7 +7,7 @@ use super::{DecodeError, PodSpec, Resources, items};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Limits {
-    /// For each container.
+    /// The requests that a container gets where it states none.
     pub default_requests: Resources,
     pub container_minimum: Resources,
     pod_minimum: Resources,
@@ -21,7 +21,8 @@ impl Limits {
                 limits.pod_minimum.raise_to(&decode_field(&limit["min"])?);
             } else if limit["type"] == "Container" {
                 limits.container_minimum.raise_to(&decode_field(&limit["min"])?);
-                // The API server fills `defaultRequest` in this order; a file may not have been there yet.
+                // The API server fills `defaultRequest` from these fields, in this order. A
+                // LimitRange that is read from a file has not been through the API server.
                 for field in ["defaultRequest", "default", "max", "min"] {
                     limits.default_requests.fill_from(&decode_field(&limit[field])?);
                 }

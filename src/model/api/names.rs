@@ -1,23 +1,23 @@
 //! Kubernetes' rules for names and labels.
 
-/// Such as `my-name`.
+/// Accepts a name such as `my-name`.
 pub fn is_dns_label(name: &str) -> bool {
     let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
     has_ordinary_ends(name) && name.len() <= 63 && name.bytes().all(is_allowed)
 }
 
-/// Such as `example.com`.
+/// Accepts a name such as `example.com`.
 pub fn is_dns_subdomain(name: &str) -> bool {
     name.len() <= 253 && name.split('.').all(is_dns_label)
 }
 
-/// Such as `My_Value.1`. An empty value does not count.
+/// Accepts a value such as `My_Value.1`, but not an empty one.
 pub fn is_label_value(value: &str) -> bool {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
     has_ordinary_ends(value) && value.len() <= 63 && value.bytes().all(is_allowed)
 }
 
-/// Such as `rack` or `example.com/rack`.
+/// Accepts a key such as `rack` or `example.com/rack`.
 pub fn is_label_key(key: &str) -> bool {
     match key.split_once('/') {
         Some((prefix, name)) => is_dns_subdomain(prefix) && is_label_value(name),

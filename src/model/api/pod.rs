@@ -1,3 +1,5 @@
+//! The pods of Ray objects, cut down to what accounting and placement read.
+
 use k8s_openapi::api::core::v1::Toleration;
 use serde::{Deserialize, Serialize};
 
@@ -26,7 +28,8 @@ pub struct Pod {
     pub requests: Resources,
     pub ended: bool,
     pub ready: bool,
-    /// Kept only while the pod has a scheduling gate, since only then can it still be placed.
+    /// The pod's scheduling fields. Only a pod with a scheduling gate has them, since only such a
+    /// pod can still be placed.
     pub gated: Option<Box<Scheduling>>,
 }
 
@@ -35,12 +38,12 @@ pub struct Scheduling {
     node_selector: StringMap,
     tolerations: Vec<Toleration>,
     gates: Vec<SchedulingGate>,
-    /// By container name.
+    /// Each container's name and requests.
     requests: Vec<(String, Resources)>,
 }
 
 impl Pod {
-    /// Whether it may hold a node's resources.
+    /// Whether the pod may hold a node's resources.
     pub fn is_live(&self) -> bool {
         !self.ended && self.gated.is_none()
     }
@@ -49,7 +52,7 @@ impl Pod {
         self.gated.iter().flat_map(|pod| &pod.gates).any(|gate| gate.name == name)
     }
 
-    /// Whether it waits behind one of the gates that are ours to lift.
+    /// Whether the pod waits behind one of our scheduling gates.
     pub fn awaits_quota(&self) -> bool {
         keys::QUOTA_GATES.iter().any(|gate| self.has_gate(gate))
     }
@@ -58,7 +61,7 @@ impl Pod {
         self.pod_set == set.name && self.role == set.role()
     }
 
-    /// The name of its replica, if that has several hosts.
+    /// The name of the pod's replica. Only a replica with several hosts has one.
     pub fn replica(&self) -> Option<&str> {
         self.meta.label(keys::RAY_REPLICA_NAME)
     }
@@ -84,14 +87,18 @@ impl Pod {
         }
     }
 
+    /// How much more than `allowed` this container of a gated pod requests.
     fn excess(&self, container: &str, allowed: &Resources) -> Resources {
-        let mut all = self.gated.iter().flat_map(|pod| &pod.requests);
-        all.find(|(name, _)| name == container)
-            .map(|(_, own)| own.beyond(allowed))
-            .unwrap_or_default()
+        if let Some(scheduling) = &self.gated
+            && let Some((_, requests)) =
+                scheduling.requests.iter().find(|(name, _)| name == container)
+        {
+            return requests.beyond(allowed);
+        }
+        Resources::default()
     }
 
-    /// The fields that may still be changed.
+    /// The fields of the pod that may still be changed, as a template.
     pub fn as_template(&self) -> Template {
         let spec = self.gated.clone().map(|pod| PodSpec {
             node_selector: pod.node_selector,
@@ -99,7 +106,7 @@ impl Pod {
             scheduling_gates: pod.gates,
             ..PodSpec::default()
         });
-        Template::of_pod(&self.meta, spec.unwrap_or_default())
+        Template::from_pod(&self.meta, spec.unwrap_or_default())
     }
 }
 
@@ -125,7 +132,8 @@ impl From<WholePod> for Pod {
             Role::Worker => Role::worker_set(meta.label(keys::RAY_GROUP).unwrap_or_default()),
             other => other.name().to_owned(),
         };
-        // Pods are by far the most numerous, and only a gated one is still to be placed.
+        // Pods take most of the cache's memory. Only a gated pod needs all its labels and
+        // annotations, since only that pod is still to be placed.
         if spec.scheduling_gates.is_empty() {
             meta.labels = meta.labels.only(|key| KEPT_LABELS.contains(&key));
             // The Workload's name tells which burst pays for a pod that has lost our label.
@@ -139,18 +147,23 @@ impl From<WholePod> for Pod {
             requests: spec.requests(),
             ended: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
             ready: Condition::holds(&status.conditions, "Ready"),
-            gated: (!spec.scheduling_gates.is_empty()).then(|| {
-                Box::new(Scheduling {
-                    requests: spec
-                        .all_containers()
-                        .map(|c| (c.name.clone(), c.resources.effective()))
-                        .collect(),
-                    node_selector: spec.node_selector,
-                    tolerations: spec.tolerations,
-                    gates: spec.scheduling_gates,
-                })
-            }),
+            gated: Scheduling::if_gated(spec),
         }
+    }
+}
+
+impl Scheduling {
+    fn if_gated(spec: PodSpec) -> Option<Box<Self>> {
+        if spec.scheduling_gates.is_empty() {
+            return None;
+        }
+        let requests = spec.all_containers().map(|c| (c.name.clone(), c.resources.effective()));
+        Some(Box::new(Self {
+            requests: requests.collect(),
+            node_selector: spec.node_selector,
+            tolerations: spec.tolerations,
+            gates: spec.scheduling_gates,
+        }))
     }
 }
 

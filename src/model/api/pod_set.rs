@@ -22,7 +22,8 @@ impl PodSet {
         Role::named(labelled.unwrap_or(&self.name)).unwrap_or(Role::Worker)
     }
 
-    /// Whether it asks for a topology, and does not only number its pods.
+    /// Whether `topologyRequest` constrains where the pods run. A request that only ranks the pods
+    /// does not.
     pub fn asks_for_topology(&self) -> bool {
         let request = self.topology_request.as_ref();
         request.is_some_and(|request| request.has_mode() || request.slice_size().is_some())
@@ -32,12 +33,12 @@ impl PodSet {
         self.topology_request.as_ref().is_some_and(|request| request.required.is_some())
     }
 
-    /// Whether Kueue places it together with another PodSet, which only one Workload can ask for.
+    /// Whether Kueue places this PodSet together with another. Both must be in one Workload.
     pub fn shares_a_domain(&self) -> bool {
         self.topology_request.as_ref().is_some_and(|request| request.pod_set_group_name.is_some())
     }
 
-    /// Whether some of its pods may be placed apart from the others.
+    /// Whether some of the pods may be placed apart from the others, as a burst's pods are.
     pub fn can_burst(&self) -> bool {
         !self.requires_one_domain() && !self.shares_a_domain()
     }

@@ -10,15 +10,15 @@ use serde::{Deserialize, Deserializer, de};
 const NANOS_PER_UNIT: i128 = 1_000_000_000;
 /// Kubernetes caps a quantity here, and so do we.
 const MAX_NANOS: i128 = i64::MAX as i128 * NANOS_PER_UNIT;
-/// One step of 1000 each, starting at nano.
+/// Each suffix is 1000 times the one before.
 const DECIMAL_SUFFIXES: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
-/// One step of 1024 each.
+/// Each suffix is 1024 times the one before.
 const BINARY_SUFFIXES: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 
 #[derive(Clone, Copy, Debug, Default, serde_with::SerializeDisplay)]
 pub struct Quantity {
     nanos: i128,
-    /// Affects only the spelling.
+    /// Whether to print with a suffix such as `Gi`. Comparisons ignore this.
     binary: bool,
 }
 
@@ -37,7 +37,7 @@ impl Quantity {
         Self { nanos: amount as i128 * (1 << 20) * NANOS_PER_UNIT, binary: true }
     }
 
-    /// For Prometheus, which has nothing but floats.
+    /// An approximation, for Prometheus and for comparing sizes.
     pub fn to_f64(self) -> f64 {
         self.nanos as f64 / NANOS_PER_UNIT as f64
     }
@@ -55,12 +55,12 @@ impl Quantity {
         self.with(self.nanos + (-self.nanos).checked_rem_euclid(step.nanos).unwrap_or(0))
     }
 
-    /// As a plain number, such as `18.5`, rounded up to a thousandth.
+    /// The amount as a plain number, such as `18.5`, rounded up to a thousandth.
     pub fn as_count(self) -> String {
         decimal(self.nanos, NANOS_PER_UNIT, 3)
     }
 
-    /// In the largest unit that it has one of, such as `36.5Gi`, rounded up to a hundredth.
+    /// The amount in the largest unit that fits, such as `36.5Gi`, rounded up to a hundredth.
     pub fn as_bytes(self) -> String {
         let units = (0..).map(|step| NANOS_PER_UNIT << (10 * step));
         let fitting = BINARY_SUFFIXES.iter().zip(units).filter(|(_, unit)| *unit <= self.nanos);
@@ -77,7 +77,7 @@ impl Quantity {
         Self { nanos: nanos.clamp(-MAX_NANOS, MAX_NANOS), ..self }
     }
 
-    /// An operand of zero has no say in the spelling of a result.
+    /// The operand whose kind of suffix a result takes: `self`, unless that is zero.
     fn spelled_like(self, other: Self) -> Self {
         if self.nanos == 0 { other } else { self }
     }
@@ -90,7 +90,7 @@ impl Quantity {
         if fraction.contains('.') || (whole.is_empty() && fraction.is_empty()) {
             return None;
         }
-        let (tens, twos) = scale_of(suffix)?;
+        let (tens, twos) = suffix_powers(suffix)?;
         let digits = whole.bytes().chain(fraction.bytes()).map(|b| b - b'0');
         let shift = tens - i64::try_from(fraction.len()).ok()?;
         let nanos = scale_up(digits.collect(), twos, shift);
@@ -102,13 +102,14 @@ impl Quantity {
 fn decimal(nanos: i128, unit: i128, places: u32) -> String {
     let scale = 10_u128.pow(places);
     let steps = (nanos.unsigned_abs() * scale).div_ceil(unit.unsigned_abs());
-    let (sign, width) = (if nanos < 0 { "-" } else { "" }, places as usize);
+    let sign = if nanos < 0 { "-" } else { "" };
+    let width = places as usize;
     let text = format!("{sign}{}.{:0width$}", steps / scale, steps % scale);
     text.trim_end_matches('0').trim_end_matches('.').to_owned()
 }
 
 /// The powers of ten and of two that turn a number with this suffix into nano-units.
-fn scale_of(suffix: &str) -> Option<(i64, u32)> {
+fn suffix_powers(suffix: &str) -> Option<(i64, u32)> {
     if let Some((step, _)) = (0..).zip(DECIMAL_SUFFIXES).find(|(_, s)| *s == suffix) {
         return Some((3 * step, 0));
     }
@@ -125,7 +126,8 @@ fn scale_up(mut digits: Vec<u8>, twos: u32, shift: i64) -> i128 {
     let dropped = usize::try_from(-shift).unwrap_or(0).min(digits.len() + 40);
     digits.resize(digits.len().max(dropped), 0);
     let (fraction, whole) = digits.split_at(dropped);
-    let (mut carry, mut inexact) = (0_i128, false);
+    let mut carry = 0_i128;
+    let mut inexact = false;
     for &digit in fraction {
         let product = (i128::from(digit) << twos) + carry;
         inexact |= product % 10 != 0;
@@ -213,7 +215,7 @@ impl Mul<u32> for Quantity {
 
 impl<'de> Deserialize<'de> for Quantity {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        // An unquoted 0.1 prints as the digits that were typed, so it too is read exactly.
+        // An unquoted number such as 0.1 prints as the digits that were typed, so none is lost.
         let text = match serde_json::Value::deserialize(deserializer)? {
             serde_json::Value::String(text) => text,
             other => other.to_string(),

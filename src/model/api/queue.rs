@@ -23,7 +23,7 @@ pub enum Setting {
     },
     LimitRange(Box<Limits>),
     LocalQueue(LocalQueue),
-    /// The spec alone, since the status changes with each admission.
+    /// Only the spec is kept here, since the status changes with each admission.
     ClusterQueue(Box<ClusterQueueSpec>),
     Cohort(Cohort),
     Flavor(Flavor),
@@ -42,7 +42,7 @@ pub struct LocalQueue {
     pub stop_policy: StopPolicy,
     #[serde(skip)]
     pub uid: String,
-    /// The annotation's text, which may not be a duration.
+    /// The text of the idle-timeout annotation, which may not be a valid duration.
     #[serde(skip)]
     pub idle_timeout: Option<String>,
 }
@@ -90,7 +90,7 @@ pub struct ClusterQueueSpec {
     pub stop_policy: StopPolicy,
     pub preemption: Preemption,
     flavor_fungibility: Value,
-    /// v1beta1 has the other name.
+    /// In v1beta1 this field is called `cohort`.
     #[serde(alias = "cohort")]
     pub cohort_name: String,
     pub admission_checks_strategy: Option<Value>,
@@ -128,7 +128,7 @@ pub struct ResourceQuota {
 }
 
 impl ClusterQueue {
-    /// With no `namespaceSelector`, it admits from no namespace.
+    /// Whether the queue admits from a namespace. With no `namespaceSelector`, it admits from none.
     pub fn selects(&self, namespace_labels: &BTreeMap<String, String>) -> bool {
         let selector = self.spec.namespace_selector.clone().map(Selector::try_from);
         matches!(selector, Some(Ok(selector)) if selector.matches(namespace_labels))
@@ -151,7 +151,7 @@ impl ClusterQueue {
         mode.is_some_and(|mode| mode == "UsageBasedAdmissionFairSharing")
     }
 
-    /// Whether it would sooner take a later flavor than borrow an earlier one.
+    /// Whether Kueue tries the queue's later flavors before it borrows an earlier one.
     pub fn avoids_borrowing(&self) -> bool {
         self.spec.flavor_fungibility["whenCanBorrow"] == "TryNextFlavor"
     }
@@ -164,7 +164,7 @@ impl ClusterQueue {
         self.spec.resource_groups.iter().any(|group| group.covers(resource))
     }
 
-    /// What its status says that it has reserved.
+    /// The amounts in `status.flavorsReservation`.
     pub fn reported_reservation(&self) -> ByFlavor {
         let amounts = items(&self.status["flavorsReservation"]).flat_map(|flavor| {
             items(&flavor["resources"]).filter_map(|each| {

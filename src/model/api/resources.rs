@@ -1,3 +1,5 @@
+//! Amounts of resources, by name and by flavor.
+
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -51,7 +53,7 @@ impl Resources {
         self.map(|amount| amount * count)
     }
 
-    /// How much more than `limit` this is, for each resource where it is more.
+    /// The excess over `limit`, for each resource that has one.
     pub fn beyond(&self, limit: &Self) -> Self {
         let differences = self.iter().map(|(name, amount)| (name, amount - limit.get(name)));
         differences.filter(|(_, excess)| *excess > Quantity::ZERO).collect()
@@ -61,28 +63,28 @@ impl Resources {
         Self(self.0.only(keep))
     }
 
-    /// GPUs, TPUs and whatever else a vendor names.
+    /// Whether a resource is a GPU, a TPU or anything else that a vendor names.
     pub fn is_accelerator(name: &str) -> bool {
         name.split_once('/').is_some_and(|(vendor, _)| !vendor.ends_with("kubernetes.io"))
     }
 
-    /// A vendor's resource is a count, even with `memory` in its name, as its unit is the vendor's.
+    /// A vendor's resource is shown as a count even if its name has `memory`: its unit is unknown.
     pub fn is_in_bytes(name: &str) -> bool {
         matches!(name, "memory" | "ephemeral-storage") || name.starts_with("hugepages-")
     }
 
-    /// Accelerators, then CPU and memory, then the rest.
+    /// The names in the order for display: accelerators, then CPU and memory, then the rest.
     pub fn names_by_interest(&self) -> impl Iterator<Item = &str> {
         let rank = |name: &&str| (!Self::is_accelerator(name), !matches!(*name, "cpu" | "memory"));
         self.0.keys().sorted_by_key(rank)
     }
 
-    /// One amount, for people.
+    /// One resource's amount, rounded for display.
     pub fn readable(&self, name: &str) -> String {
         if Self::is_in_bytes(name) { self.get(name).as_bytes() } else { self.get(name).as_count() }
     }
 
-    /// Such as `nvidia.com/gpu 2, cpu 18.5, memory 36.5Gi`.
+    /// The amounts for display, such as `nvidia.com/gpu 2, cpu 18.5, memory 36.5Gi`.
     pub fn for_people(&self) -> String {
         let names = self.names_by_interest().filter(|name| self.get(name) != Quantity::ZERO);
         let parts = names.map(|name| format!("{name} {}", self.readable(name))).join(", ");
@@ -148,7 +150,7 @@ impl ByFlavor {
         other.flavors().for_each(|(flavor, amounts)| self.add_to(flavor, amounts));
     }
 
-    /// What `change` makes of each flavor, resource and amount, where that is above zero.
+    /// Replaces each amount by the result of `change`, and keeps the results above zero.
     pub fn positive(&self, change: impl Fn(&str, &str, Quantity) -> Quantity) -> Self {
         let changed =
             self.iter().map(|(flavor, name, old)| (flavor, name, change(flavor, name, old)));
@@ -163,7 +165,7 @@ impl ByFlavor {
         self.0.values().cloned().sum()
     }
 
-    /// Such as `cpu 2 of flavor spot`.
+    /// The amounts for display, such as `cpu 2 of flavor spot`.
     pub fn for_people(&self) -> String {
         let part = |(flavor, amounts): (&str, &Resources)| {
             format!("{} of flavor {flavor}", amounts.for_people())

@@ -17,7 +17,7 @@ pub enum Role {
 }
 
 impl Role {
-    /// Also the name of the role's PodSet, except for workers.
+    /// The role's name, which also names its PodSet unless the role is `Worker`.
     pub fn name(self) -> &'static str {
         self.into()
     }
@@ -26,7 +26,7 @@ impl Role {
         name.parse().ok()
     }
 
-    /// The PodSet of a worker group, whose name must be a DNS label.
+    /// The name of a worker group's PodSet, which must be a DNS label.
     pub fn worker_set(group: &str) -> String {
         group.to_ascii_lowercase().replace(['.', '_'], "-")
     }

@@ -11,18 +11,19 @@ use std::thread::LocalKey;
 use serde::{Deserialize, Serialize};
 use weak_table::WeakValueHashMap;
 
-/// Reads like a `T`. Changing it first makes a private copy.
+/// A `T` that equal values share. A change goes to a private copy.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(from = "T", bound(deserialize = "T: Pooled + Deserialize<'de>"))]
 pub struct Shared<T>(Arc<T>);
 
-/// By the hash of each value's text.
+/// The values in use, by the hash of their text.
 pub type ValuePool<T> = RefCell<WeakValueHashMap<u64, Weak<T>>>;
 
 pub trait Pooled: Clone + PartialEq + 'static {
     fn pool() -> &'static LocalKey<ValuePool<Self>>;
 
-    /// `1Ki` and `1024` are equal, but digests depend on the spelling, so they must not be shared.
+    /// Only values with the same text are shared. `1Ki` and `1024` are equal quantities, but a
+    /// Workload's digest depends on the spelling.
     fn text(&self) -> impl AsRef<[u8]>;
 }
 
@@ -43,12 +44,15 @@ impl<T: Pooled> From<T> for Shared<T> {
         hasher.write(value.text().as_ref());
         let key = hasher.finish();
         T::pool().with_borrow_mut(|pool| {
-            Self(pool.get(&key).filter(|pooled| **pooled == value).unwrap_or_else(|| {
-                // A clone has no spare capacity.
-                let first = Arc::new(value.clone());
-                pool.insert(key, Arc::clone(&first));
-                first
-            }))
+            if let Some(pooled) = pool.get(&key)
+                && *pooled == value
+            {
+                return Self(pooled);
+            }
+            // A clone has no spare capacity.
+            let first = Arc::new(value.clone());
+            pool.insert(key, Arc::clone(&first));
+            Self(first)
         })
     }
 }

@@ -1,4 +1,5 @@
-//! A map for a handful of entries, with shared keys. A `BTreeMap` takes over 500 bytes for its first.
+//! A map for a handful of entries, with shared keys. A `BTreeMap` takes over 500 bytes for one
+//! entry.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +7,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::Shared;
 
-/// Sorted by key.
+/// The entries are sorted by key.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "BTreeMap<String, V>")]
 pub struct SmallMap<V>(Vec<(Shared<String>, V)>);
@@ -96,7 +97,7 @@ impl StringMap {
         self.insert(key, value.into().into());
     }
 
-    /// For kube's label selectors.
+    /// A copy in the form that kube's label selectors take.
     pub fn to_map(&self) -> BTreeMap<String, String> {
         self.iter().map(|(key, value)| (key.to_owned(), value.to_string())).collect()
     }

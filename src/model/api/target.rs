@@ -19,7 +19,7 @@ impl Target {
         Self::new(kind, &meta.namespace, &meta.name)
     }
 
-    /// From `Kind/name`, for the Ray kinds.
+    /// Parses `Kind/name`, where the kind is one of Ray's.
     pub fn parse_ray(namespace: &str, text: &str) -> Option<Self> {
         let (kind, name) = text.split_once('/')?;
         Some(Self::new(Kind::find(Kind::RayJob.api_version(), kind)?, namespace, name))

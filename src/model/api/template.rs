@@ -50,7 +50,7 @@ pub struct PodSpec {
     pub volumes: Vec<Volume>,
 }
 
-/// Of all sources, only claims limit where a pod can run.
+/// A volume's other sources are left out, since only a claim limits where a pod can run.
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -109,9 +109,10 @@ impl Template {
     }
 
     /// The template that an existing pod amounts to.
-    pub fn of_pod(meta: &Meta, spec: PodSpec) -> Self {
-        let (labels, annotations) = (meta.labels.clone(), meta.annotations.clone());
-        Self { metadata: Some(TemplateMeta { labels, annotations }), spec: spec.into() }
+    pub fn from_pod(meta: &Meta, spec: PodSpec) -> Self {
+        let metadata =
+            TemplateMeta { labels: meta.labels.clone(), annotations: meta.annotations.clone() };
+        Self { metadata: Some(metadata), spec: spec.into() }
     }
 }
 
@@ -151,7 +152,8 @@ impl PodSpec {
     }
 
     fn container_requests(&self) -> Resources {
-        let (mut running, mut startup_peak) = (Resources::default(), Resources::default());
+        let mut running = Resources::default();
+        let mut startup_peak = Resources::default();
         for init in &self.init_containers {
             let mut alongside = init.resources.effective();
             alongside.add(&running);

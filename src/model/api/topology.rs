@@ -29,7 +29,7 @@ pub struct SliceLayer {
 }
 
 impl TopologyRequest {
-    /// Whether it says how the PodSet as a whole is to be placed.
+    /// Whether the request says how to place the PodSet as a whole.
     pub fn has_mode(&self) -> bool {
         self.required.is_some() || self.preferred.is_some() || self.unconstrained.is_some()
     }

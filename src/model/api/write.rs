@@ -20,14 +20,14 @@ pub struct Write {
     pub verb: Verb,
     pub target: Target,
     pub body: Value,
-    /// The UID and version of the state that it replaces.
+    /// The UID and `resourceVersion` of the object as it was before this write.
     pub basis: Option<(String, u64)>,
 }
 
 /// How a write ended.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reply {
-    /// With the UID of the object, if the write created it.
+    /// Holds the object's UID if the write created the object.
     Applied(Option<String>),
     /// The object has changed or gone since we saw it.
     Outdated,
@@ -52,7 +52,8 @@ impl Write {
 
     /// Changes only the fields that differ between two projections of one object.
     pub fn edit<T: Serialize>(kind: Kind, meta: &Meta, before: &T, after: &T) -> Self {
-        // Replacing the version makes a stale patch fail as a conflict; testing it would not.
+        // A stale patch that replaces `resourceVersion` fails as a conflict. One that uses a `test`
+        // operation would fail with another error.
         let guard = json!({"op": "replace", "path": "/metadata/resourceVersion", "value": meta.resource_version});
         let changes = difference(before, after).0.into_iter().map(|change| json!(change));
         let body = std::iter::once(guard).chain(changes).collect();
@@ -78,7 +79,7 @@ impl Write {
         Self::guarded(verb, kind, meta, body)
     }
 
-    /// A merge patch that holds for any version of one object.
+    /// A merge patch that applies to the object with this UID, whatever its `resourceVersion`.
     pub fn unversioned(target: Target, uid: &str, mut body: Value) -> Self {
         body["metadata"]["uid"] = uid.into();
         Self { verb: Verb::MergePatch, target, body, basis: None }
@@ -88,7 +89,8 @@ impl Write {
     pub fn status(workload: &Workload, change: impl FnOnce(&mut WorkloadStatus)) -> Self {
         let mut status = workload.status.clone();
         change(&mut status);
-        let (before, mut after) = (json!(workload.status), json!(status));
+        let before = json!(workload.status);
+        let mut after = json!(status);
         if let Some(fields) = after.as_object_mut() {
             fields.retain(|name, value| before[name] != *value);
         }

@@ -1,4 +1,4 @@
-//! Whether the cache has caught up with what we have done and seen.
+//! Whether the cache has caught up with our own writes and with our reads from the API server.
 //!
 //! Acting twice on one old state could let two pods in on one pod's quota.
 
@@ -17,10 +17,11 @@ pub struct Expectations {
     in_doubt: bool,
     /// The last leader may have written what the cache does not show yet.
     is_inherited: bool,
+    /// When we last began to expect something.
     since: Timestamp,
-    /// The cached pods, from the start of a fresh view to its end.
+    /// The UIDs of the pods that the cache had when we began to read a fresh view.
     cached_before: HashSet<String>,
-    /// The hash of the bounds on its pods that the last fresh view found.
+    /// A hash of what limits the claim's pods, as the last fresh view found it.
     pub checked_bounds: Option<u64>,
 }
 
@@ -28,16 +29,17 @@ pub struct Expectations {
 struct Expected {
     uid: String,
     version: u64,
-    /// If so, its absence from the cache means that it is gone, not that it is yet to come.
+    /// Whether the cache has had the object. If so, a missing object is deleted, and not late.
     was_cached: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Trust {
+    /// The cache shows all that we expect.
     Cache,
-    /// The watch is about to deliver.
+    /// The cache is behind, and the watch should soon deliver what is missing.
     Wait,
-    /// Only the API server knows.
+    /// A write's result is unknown, or the watch is too late. Read the claim from the API server.
     OnlyApiServer,
 }
 
@@ -76,7 +78,7 @@ impl Expectations {
         fresh::reads(claim, self.is_clear() && !self.is_inherited)
     }
 
-    /// The claim as the API server's `answers` to those reads show it.
+    /// The claim as the API server's `answers` to [`Self::reads`] show it.
     pub fn refresh(
         &mut self,
         cache: &Cache,
@@ -89,7 +91,7 @@ impl Expectations {
         fresh
     }
 
-    /// After a fresh view, the cache is no good until it shows as much.
+    /// Forgets all that was expected before, and expects the cache to catch up with `fresh`.
     pub fn expect_fresh_view<'a>(
         &mut self,
         fresh: impl Iterator<Item = &'a Object>,
@@ -97,7 +99,8 @@ impl Expectations {
         now: Timestamp,
     ) {
         // A pod that left while we read is in the answers, and will never be in the cache again.
-        let before = std::mem::take(self).cached_before;
+        let before = std::mem::take(&mut self.cached_before);
+        *self = Self::default();
         for meta in fresh.map(Object::meta) {
             match cache.get(&meta.uid) {
                 Some(cached) if cached.meta().version() >= meta.version() => {}
@@ -111,7 +114,8 @@ impl Expectations {
     pub fn wrote(&mut self, write: &Write, reply: &Reply, cache: &Cache, now: Timestamp) {
         match (reply, &write.basis) {
             (Reply::Applied(_) | Reply::Outdated, Some((uid, version))) => {
-                // If the cache lacked it, the write came from a fresh view, and `expect_fresh_view` has noted that.
+                // If the cache lacks the object, the write came from a fresh view, and
+                // `expect_fresh_view` already waits for the object.
                 self.expect(uid, version + 1, true, now);
             }
             (Reply::Applied(Some(uid)), None) => self.expect(uid, 0, cache.get(uid).is_some(), now),

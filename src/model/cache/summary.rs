@@ -17,7 +17,7 @@ use crate::model::api::{
 };
 use crate::model::claim::{Claim, ClaimId};
 
-/// What is left out of one claim. Losing it costs one look at the whole claim.
+/// The bursts that are left out of one claim. A lost summary is rebuilt from the whole claim.
 #[derive(Default)]
 pub struct Summary {
     /// Bursts and their pods, sorted by UID as the cache's index is.
@@ -69,7 +69,7 @@ impl Summary {
         self.shorten(cache, id).unwrap_or_else(|| cache.claim(id))
     }
 
-    /// `None` if something that was left out must be looked at again.
+    /// The short view, or `None` if a burst that was left out must be looked at again.
     fn shorten<'a>(&mut self, cache: &'a Cache, id: &ClaimId) -> Option<Claim<'a>> {
         let mut claim = cache.claim_from(id, self.other_members(cache, id)?.into_iter());
         if has_stray_pod(&claim) || claim.pods.iter().any(|pod| self.is_named_by(pod, cache)) {
@@ -106,14 +106,16 @@ impl Summary {
         for kind in &self.kinds {
             let alike = || shown.iter().filter(|found| found.likeness == kind.likeness);
             let example = alike().find(|found| found.burst.reserved_at() >= kind.last_reserved)?;
-            alike().find(|found| found.burst.meta.creation_timestamp >= kind.last_created)?;
+            if !alike().any(|found| found.burst.meta.creation_timestamp >= kind.last_created) {
+                return None;
+            }
             claim.left_out.push((example.burst, kind.count));
         }
         Some(claim)
     }
 
-    /// The claim's objects that are not left out. The cache replaces an object when it changes, so
-    /// comparing pointers is enough to tell that one has not.
+    /// The claim's objects that are not left out, or `None` if one that is left out has changed.
+    /// The cache replaces an object that changes, so comparing pointers is enough.
     fn other_members<'a>(&self, cache: &'a Cache, id: &ClaimId) -> Option<Vec<&'a Object>> {
         let mut left_out = self.left_out.iter().peekable();
         let mut others = Vec::new();
@@ -177,15 +179,18 @@ fn bursts_at_rest<'a>(claim: &Claim<'a>) -> Vec<AtRest<'a>> {
             pods_by_burst.entry(uid).or_default().push(pod);
         }
     }
-    let with_pods = |burst: &&'a Workload| {
-        let pods = pods_by_burst.remove(burst.meta.uid.as_str())?;
-        let likeness = likeness_at_rest(burst, &pods)?;
-        Some(AtRest { burst, pods, likeness })
-    };
-    claim.workloads.iter().filter_map(with_pods).collect()
+    let mut at_rest = Vec::new();
+    for &burst in &claim.workloads {
+        if let Some(pods) = pods_by_burst.remove(burst.meta.uid.as_str())
+            && let Some(likeness) = likeness_at_rest(burst, &pods)
+        {
+            at_rest.push(AtRest { burst, pods, likeness });
+        }
+    }
+    at_rest
 }
 
-/// `None` unless the burst is at rest.
+/// The burst's likeness, or `None` if the burst is not at rest.
 fn likeness_at_rest(burst: &Workload, pods: &[&Pod]) -> Option<Likeness> {
     let [set] = &burst.spec.pod_sets[..] else { return None };
     let is_settled = burst.is_burst()
@@ -195,14 +200,10 @@ fn likeness_at_rest(burst: &Workload, pods: &[&Pod]) -> Option<Likeness> {
         && burst.meta.label(keys::CLAIM).is_some()
         && burst.meta.label(keys::JOB_UID).is_some()
         && burst.true_condition(ConditionType::PODS_READY).is_some();
-    let runs = |pod: &&Pod| {
-        pod.belongs_to(set)
-            && pod.is_live()
-            && pod.ready
-            && !pod.meta.is_terminating()
-            && pod.meta.label(keys::CLAIM).is_some()
-    };
-    if !is_settled || pods.len() != burst.held(set) as usize || !pods.iter().all(runs) {
+    if !is_settled || pods.len() != burst.held(set) as usize {
+        return None;
+    }
+    if !pods.iter().all(|pod| pod.belongs_to(set) && is_running_and_labelled(pod)) {
         return None;
     }
     Some(Likeness {
@@ -217,4 +218,11 @@ fn likeness_at_rest(burst: &Workload, pods: &[&Pod]) -> Option<Likeness> {
         pods: pods.len(),
         used: pods.iter().map(|pod| pod.requests.clone()).sum(),
     })
+}
+
+fn is_running_and_labelled(pod: &Pod) -> bool {
+    pod.is_live()
+        && pod.ready
+        && !pod.meta.is_terminating()
+        && pod.meta.label(keys::CLAIM).is_some()
 }

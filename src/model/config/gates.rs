@@ -1,7 +1,8 @@
+//! rayquota's own feature gates.
+
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use itertools::Itertools;
 use serde::Deserialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, strum::IntoStaticStr)]
@@ -60,13 +61,15 @@ impl FromStr for Gates {
     type Err = GateError;
 
     fn from_str(list: &str) -> Result<Self, GateError> {
-        let pair = |item: &str| {
+        let mut gates = BTreeMap::new();
+        for item in list.split(',').filter(|item| !item.trim().is_empty()) {
             let (name, value) = item.split_once('=').unwrap_or((item, ""));
             let gate = Gate::try_from(name.trim().to_owned())?;
-            let on = value.trim().to_ascii_lowercase().parse();
-            Ok((gate, on.map_err(|_| GateError::NoValue(gate))?))
-        };
-        let items = list.split(',').filter(|item| !item.trim().is_empty());
-        items.map(pair).try_collect().map(Self)
+            let Ok(is_on) = value.trim().to_ascii_lowercase().parse() else {
+                return Err(GateError::NoValue(gate));
+            };
+            gates.insert(gate, is_on);
+        }
+        Ok(Self(gates))
     }
 }

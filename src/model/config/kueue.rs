@@ -17,7 +17,7 @@ pub struct KueueSettings {
 }
 
 impl KueueSettings {
-    /// From Kueue's configuration file, and its container's image and `--feature-gates` flags.
+    /// Reads Kueue's configuration file, and its container's image and `--feature-gates` flags.
     pub fn new(file: &Value, image: &str, gate_flags: &[&str]) -> Self {
         let retention = &file["objectRetentionPolicies"]["workloads"]["afterDeactivatedByKueue"];
         Self {
@@ -63,11 +63,11 @@ impl QuotaRules {
     }
 
     pub fn shares_fairly(&self) -> bool {
-        // v1beta1 has a switch, and in v1beta2 the section is the switch.
+        // v1beta1 has `fairSharing.enable`. In v1beta2, having the section turns fair sharing on.
         self.fair_sharing.as_ref().is_some_and(|section| section["enable"] != false)
     }
 
-    /// Whether a resource that a queue has no quota for is free, and not a reason to refuse.
+    /// Whether Kueue ignores a resource that a queue has no quota for, instead of refusing.
     pub fn ignores_undeclared(&self) -> bool {
         self.resources.quota_check_strategy == "IgnoreUndeclared"
     }
@@ -77,13 +77,16 @@ impl QuotaRules {
         let counted =
             pod.only(|name| !exclude_resource_prefixes.iter().any(|start| name.starts_with(start)));
         let amount = |name: &str| counted.iter().find(|each| each.0 == name).map(|each| each.1);
-        let outputs = transformations.iter().filter_map(|rule| {
-            let input = amount(&rule.input)?;
-            let input = amount(&rule.multiply_by).map_or(input, |factor| input.scaled_by(factor));
-            Some(rule.outputs.map(|factor| input.scaled_by(factor)))
-        });
-        // Negative outputs cancel other outputs, and nothing that the pod itself asks for.
-        let mut charge = outputs.sum::<Resources>().map(|total| total.max(Quantity::ZERO));
+        let mut outputs = Resources::default();
+        for rule in transformations {
+            let Some(mut input) = amount(&rule.input) else { continue };
+            if let Some(factor) = amount(&rule.multiply_by) {
+                input = input.scaled_by(factor);
+            }
+            outputs.add(&rule.outputs.map(|factor| input.scaled_by(factor)));
+        }
+        // A negative output lowers other outputs, but never the pod's own requests.
+        let mut charge = outputs.map(|total| total.max(Quantity::ZERO));
         charge.add(&counted.only(|name| {
             !transformations.iter().any(|rule| rule.input == name && rule.strategy == "Replace")
         }));

@@ -25,7 +25,7 @@ pub struct Config {
     #[serde(deserialize_with = "selector")]
     pub managed_jobs_namespace_selector: Selector,
     pub label_keys_to_copy: Vec<String>,
-    /// As `Kind.group`.
+    /// The kinds whose own Workloads pay for the Ray objects that they own, as `Kind.group`.
     pub wrapper_kinds: Vec<String>,
     pub pods_ready_after_start: PodsReady,
     pub redis_cleanup: RedisCleanup,
@@ -53,7 +53,8 @@ pub struct RedisCleanup {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum CleanupPlacement {
-    /// `Head` where a PodSet would cost more than its quota, and `PodSet` elsewhere.
+    /// `Head` where a PodSet would get a node of its own or be below a LimitRange's minimum, and
+    /// `PodSet` elsewhere.
     #[default]
     Auto,
     PodSet,
@@ -112,7 +113,7 @@ impl Config {
 }
 
 fn selector<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Selector, D::Error> {
-    // Upstream's type ignores unknown keys, so a typing mistake would select every namespace.
+    // `LabelSelector` ignores unknown keys, so a typing mistake would select every namespace.
     let fields = serde_json::Map::deserialize(deserializer)?;
     const KNOWN: &[&str] = &["matchLabels", "matchExpressions"];
     if let Some(unknown) = fields.keys().find(|key| !KNOWN.contains(&key.as_str())) {
@@ -126,10 +127,13 @@ fn positive_duration<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<SignedDuration, D::Error> {
     let value = Value::deserialize(deserializer)?;
-    let duration = value.as_str().and_then(|text| text.parse::<SignedDuration>().ok());
-    (duration.filter(SignedDuration::is_positive)).ok_or_else(|| {
-        de::Error::custom(format!("{value} is not a positive duration, such as 90s or 10m"))
-    })
+    if let Some(text) = value.as_str()
+        && let Ok(duration) = text.parse::<SignedDuration>()
+        && duration.is_positive()
+    {
+        return Ok(duration);
+    }
+    Err(de::Error::custom(format!("{value} is not a positive duration, such as 90s or 10m")))
 }
 
 #[cfg(test)]

@@ -6,16 +6,18 @@ use serde_json::Value;
 
 type Release = [u32; 3];
 
-/// Before it, Kueue admits a Workload that we have put on hold.
+/// An older Kueue admits a Workload that we have put on hold.
 const OLDEST_KUEUE: Release = [0, 18, 3];
-/// Before it, a RayService is gone before its clusters are, and a failed cleanup can hang for ever.
+/// In an older KubeRay, a RayService is gone before its clusters are, and a failed Redis cleanup
+/// can hang for ever.
 const OLDEST_KUBERAY: Release = [1, 6, 2];
 /// The newest minor releases that the tests have run on.
 const TESTED_KUEUE: [u32; 2] = [0, 19];
 const TESTED_KUBERAY: [u32; 2] = [1, 7];
 const POD_SETS_IN_OLDEST_KUEUE: usize = 10;
 
-/// Found once, when a command starts. What cannot be found is taken to be as in the newest releases.
+/// The installed releases, read once when a command starts. Whatever cannot be read is taken to be
+/// as in the newest releases.
 #[derive(Clone, Debug)]
 pub struct Versions {
     pub kueue: Program,
@@ -25,11 +27,12 @@ pub struct Versions {
     pub ray_crds: RayCrds,
 }
 
-/// Which KubeRay the CRDs are from. They tell even where the operator is out of sight.
+/// The KubeRay release that the CRDs come from, which is known even if we cannot see the operator's
+/// Deployment.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum RayCrds {
     Older,
-    /// The operator keeps giving a service's cluster the service's `rayClusterConfig.suspend`.
+    /// KubeRay 1.6 keeps copying a RayService's `rayClusterConfig.suspend` to its cluster.
     V1_6,
     #[default]
     Newer,
@@ -46,23 +49,25 @@ pub struct Program {
 
 impl Default for Versions {
     fn default() -> Self {
-        let (kueue, kuberay, ray_crds) = Default::default();
-        Self { kueue, kuberay, pod_set_limit: 18, ray_crds }
+        Self {
+            kueue: Program::default(),
+            kuberay: Program::default(),
+            pod_set_limit: 18,
+            ray_crds: RayCrds::default(),
+        }
     }
 }
 
 impl Program {
-    /// From its configuration file, and its container's image and `--feature-gates` flags.
+    /// Reads the program's configuration file, and its container's image and `--feature-gates`.
     pub fn new(file: &Value, image: &str, gate_flags: &[&str]) -> Self {
         let mut gates: BTreeMap<String, bool> =
             serde_json::from_value(file["featureGates"].clone()).unwrap_or_default();
         let flagged = gate_flags.iter().flat_map(|list| list.split(','));
-        gates.extend(flagged.filter_map(|item| item.split_once('=')).map(|(name, on)| {
-            (
-                name.trim().to_owned(),
-                matches!(on.trim(), "true" | "True" | "TRUE" | "t" | "T" | "1"),
-            )
-        }));
+        for (name, value) in flagged.filter_map(|item| item.split_once('=')) {
+            let is_on = matches!(value.trim(), "true" | "True" | "TRUE" | "t" | "T" | "1");
+            gates.insert(name.trim().to_owned(), is_on);
+        }
         Self { is_seen: !image.is_empty(), release: release(image), gates }
     }
 
@@ -94,38 +99,55 @@ fn release(image: &str) -> Option<Release> {
 }
 
 impl Versions {
-    /// Why rayquota cannot keep its promises here, each with its fix.
+    /// The reasons why rayquota cannot work with these releases, each with its fix.
     pub fn faults(&self) -> Vec<String> {
-        let has_old_crd = self.pod_set_limit < POD_SETS_IN_OLDEST_KUEUE;
-        let kueue = self.kueue.older_than(OLDEST_KUEUE);
-        let kueue =
-            kueue.or(has_old_crd.then(|| "older than v0.18, by its Workload CRD".to_owned()));
-        let kuberay = self.kuberay.older_than(OLDEST_KUBERAY);
-        let kuberay = kuberay
-            .or((self.ray_crds == RayCrds::Older)
-                .then(|| "older than v1.6, by its CRDs".to_owned()));
-        let faults = [
-            kueue.map(|found| format!(
+        let mut faults = Vec::new();
+        if let Some(found) = self.outdated_kueue() {
+            faults.push(format!(
                 "Kueue is {found}, and admits Workloads that are on hold, so stopped Ray objects can take quota; upgrade Kueue and its CRDs to v0.18.3 or later"
-            )),
-            kuberay.map(|found| format!(
+            ));
+        }
+        if let Some(found) = self.outdated_kuberay() {
+            faults.push(format!(
                 "KubeRay is {found}, so RayServices and Redis cleanups can hang while they hold quota; upgrade KubeRay and its CRDs to v1.6.2 or later"
-            )),
-            self.kueue.has_off("ReclaimablePods").then(|| {
+            ));
+        }
+        if self.kueue.has_off("ReclaimablePods") {
+            faults.push(
                 "Kueue's feature gate ReclaimablePods is off, so it keeps charging for pods that have left; turn the gate on, and restart Kueue".to_owned()
-            }),
-        ];
-        faults.into_iter().flatten().collect()
+            );
+        }
+        faults
     }
 
-    /// What an admin should know, though rayquota can work with it.
+    /// Kueue's release in words, if that release is too old.
+    fn outdated_kueue(&self) -> Option<String> {
+        match self.kueue.older_than(OLDEST_KUEUE) {
+            None if self.pod_set_limit < POD_SETS_IN_OLDEST_KUEUE => {
+                Some("older than v0.18, by its Workload CRD".to_owned())
+            }
+            tag => tag,
+        }
+    }
+
+    /// KubeRay's release in words, if that release is too old.
+    fn outdated_kuberay(&self) -> Option<String> {
+        match self.kuberay.older_than(OLDEST_KUBERAY) {
+            None if self.ray_crds == RayCrds::Older => {
+                Some("older than v1.6, by its CRDs".to_owned())
+            }
+            tag => tag,
+        }
+    }
+
+    /// What an admin should know about releases that rayquota can still work with.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = self.losses();
         for (program, name, [major, minor]) in
             [(&self.kueue, "Kueue", TESTED_KUEUE), (&self.kuberay, "KubeRay", TESTED_KUBERAY)]
         {
-            if let Some(release) =
-                program.release.filter(|release| *release >= [major, minor + 1, 0])
+            if let Some(release) = program.release
+                && release >= [major, minor + 1, 0]
             {
                 warnings.push(format!(
                     "{name} is {}, and this rayquota was tested up to v{major}.{minor}; look for a newer rayquota, and watch `rayquota status -A --check`",

@@ -10,11 +10,11 @@ use serde_json::Value;
 const MAX_KEYS: usize = 100_000;
 const MOST_REPEATS_NAMED: usize = 10;
 
-/// As kubectl reads it: a key whose value is null is absent, and of a repeated key the last wins.
+/// A document as kubectl reads it: a null value is absent, and a repeated key's last value wins.
 #[derive(Debug, Default)]
 pub struct Document {
     pub json: String,
-    /// Paths such as `.spec.groups[0].name`.
+    /// The paths of repeated keys, such as `.spec.groups[0].name`.
     pub repeated_keys: Vec<String>,
 }
 
@@ -78,22 +78,25 @@ impl<'de> Visitor<'de> for Compactor {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Document, A::Error> {
-        let (mut list, mut index) = (Document { json: "[".to_owned(), ..Document::default() }, 0);
+        let mut list = Document { json: "[".to_owned(), ..Document::default() };
+        let mut index = 0_usize;
         while let Some(item) = items.next_element::<Document>()? {
             list.json.extend([if index == 0 { "" } else { "," }, &item.json]);
             list.note_repeats(item.repeated_keys.iter().map(|path| format!("[{index}]{path}")));
-            index += 1_usize;
+            index += 1;
         }
         list.json.push(']');
         Ok(list)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Document, A::Error> {
-        let (mut mapping, mut fields) = (Document::default(), BTreeMap::new());
+        let mut mapping = Document::default();
+        let mut fields = BTreeMap::new();
         while let Some((key, value)) = entries.next_entry::<String, Document>()? {
-            let own = fields.contains_key(&key).then_some("");
-            let paths = own.into_iter().chain(value.repeated_keys.iter().map(String::as_str));
-            mapping.note_repeats(paths.map(|path| format!(".{key}{path}")));
+            if fields.contains_key(&key) {
+                mapping.note_repeats(std::iter::once(format!(".{key}")));
+            }
+            mapping.note_repeats(value.repeated_keys.iter().map(|path| format!(".{key}{path}")));
             fields.insert(key, value);
             if fields.len() > MAX_KEYS {
                 return Err(Error::custom(format!("a mapping has more than {MAX_KEYS} keys")));

@@ -1,4 +1,4 @@
-//! YAML and JSON as people save them.
+//! Reading YAML and JSON files, whatever editor saved them, within limits on size.
 
 mod document;
 
@@ -16,7 +16,7 @@ pub const MAX_BYTES: usize = 64 << 20;
 const MAX_OBJECT_BYTES: usize = 3 << 20;
 const MAX_DEPTH: usize = 64;
 const MAX_NODES: usize = 5_000_000;
-/// What aliases may add to an input, beyond what its size alone could hold.
+/// How many nodes and bytes YAML aliases may add to an input.
 const ALIAS_NODES: usize = 250_000;
 const ALIAS_BYTES: usize = 16 << 20;
 
@@ -70,7 +70,7 @@ pub fn stream(text: &str) -> impl Iterator<Item = Result<Document, Error>> {
     parts.flatten()
 }
 
-/// One object of a document, as a tree.
+/// Parses one object of a document.
 pub fn tree(json: &str) -> Result<Value, Error> {
     if json.len() > MAX_OBJECT_BYTES {
         return Err(Error::ObjectTooLarge);
@@ -90,7 +90,7 @@ pub fn documents(bytes: &[u8]) -> Vec<Result<Value, Error>> {
     }
 }
 
-/// The one mapping that a file holds. A file with nothing in it holds an empty one.
+/// The one mapping that a file holds. An empty file gives an empty mapping.
 pub fn mapping(bytes: &[u8]) -> Result<Value, Error> {
     let mut all: Vec<Value> = documents(bytes).into_iter().collect::<Result<_, _>>()?;
     match all.as_mut_slice() {
@@ -109,20 +109,26 @@ pub fn text(bytes: &[u8]) -> Result<String, Error> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     if is_malformed {
         return Err(Error::NotText);
-    } else if text.chars().take(2).any(|c| c == '\0') {
+    }
+    if text.chars().take(2).any(|c| c == '\0') {
         return Err(Error::Unmarked);
     }
     // Files joined with `cat` have byte-order marks inside too.
-    let changes = [("\u{feff}", ""), ("\r\n", "\n"), ("\r", "\n")];
-    Ok(changes.iter().fold(text.into_owned(), |text, (from, to)| {
-        if text.contains(from) { text.replace(from, to) } else { text }
-    }))
+    let mut text = text.into_owned();
+    for (from, to) in [("\u{feff}", ""), ("\r\n", "\n"), ("\r", "\n")] {
+        if text.contains(from) {
+            text = text.replace(from, to);
+        }
+    }
+    Ok(text)
 }
 
 /// Cuts at the `---` lines, as kubectl does. Each part comes with the number of its first line.
 fn split(text: &str) -> Vec<(usize, &str)> {
     let mut parts = Vec::new();
-    let (mut first_line, mut start, mut end) = (1, 0, 0);
+    let mut first_line = 1;
+    let mut start = 0;
+    let mut end = 0;
     for (number, line) in (1..).zip(text.split_inclusive('\n')) {
         let part = &text[start..end];
         let is_marker = line
@@ -130,7 +136,8 @@ fn split(text: &str) -> Vec<(usize, &str)> {
             .is_some_and(|rest| rest.chars().next().is_none_or(char::is_whitespace));
         if is_marker && !part.starts_with("%YAML") {
             parts.push((first_line, part));
-            (first_line, start) = (number, end);
+            first_line = number;
+            start = end;
         }
         end += line.len();
     }
@@ -138,7 +145,7 @@ fn split(text: &str) -> Vec<(usize, &str)> {
     parts
 }
 
-/// What is left for the rest of an input's YAML documents.
+/// How many nodes and bytes an input's remaining YAML documents may still have.
 #[derive(Clone, Copy, Default)]
 struct Allowance {
     nodes: usize,

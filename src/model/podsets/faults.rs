@@ -21,7 +21,7 @@ pub enum Fault {
     #[error("PodSet {0:?}: {1}")]
     BadTemplate(String, String),
     #[error("PodSet {0:?}: {1}")]
-    BadTopology(String, topology::Error),
+    BadTopology(String, topology::TopologyError),
     #[error("the annotation {key} is {0:?}; it must list distinct names of at most 63 characters, such as example.com/approval", key = keys::GATED_BY)]
     BadAdmissionGates(String),
     #[error("the label {key} is {0:?}; it must be a positive number of seconds", key = keys::TIME_LIMIT)]
@@ -66,7 +66,7 @@ pub fn faults(ray: &Ray, sets: &[PodSet], limit: usize) -> Vec<Fault> {
     }
     if sets.len() > limit {
         let has_cleanup = sets.iter().any(|set| set.role() == Role::RedisCleanup);
-        // Going on would take a time that grows with the square of their number.
+        // The checks below take a time that grows with the square of the number of PodSets.
         return vec![Fault::TooManyPodSets { needed: sets.len(), limit, has_cleanup }];
     }
     for (index, set) in sets.iter().enumerate() {
@@ -76,58 +76,66 @@ pub fn faults(ray: &Ray, sets: &[PodSet], limit: usize) -> Vec<Fault> {
         if sets.iter().take(index).any(|earlier| earlier.name == set.name) {
             found.push(Fault::NameCollision(set.name.clone()));
         }
-        found.extend(template_fault(set).map(|why| Fault::BadTemplate(set.name.clone(), why)));
-        let bad_topology = topology::check(set, sets).err();
-        found.extend(bad_topology.map(|error| Fault::BadTopology(set.name.clone(), error)));
+        if let Some(why) = template_fault(set) {
+            found.push(Fault::BadTemplate(set.name.clone(), why));
+        }
+        if let Err(error) = topology::check(set, sets) {
+            found.push(Fault::BadTopology(set.name.clone(), error));
+        }
     }
-    let strategy = ray.check_deletion_strategy().err();
-    found.extend(strategy.map(|why| Fault::BadDeletionStrategy(why.to_string())));
-    found
-        .extend(multikueue_fault(ray).filter(|_| ray.is_dispatched()).map(Fault::NotForMultiKueue));
-    let time_limit = ray.meta.label(keys::TIME_LIMIT);
-    let bad_limit = time_limit.filter(|text| !text.parse::<i32>().is_ok_and(|seconds| seconds > 0));
-    found.extend(bad_limit.map(|text| Fault::BadTimeLimit(text.to_owned())));
-    let bad_queue = ray.queue().filter(|name| !is_dns_subdomain(name));
-    found.extend(bad_queue.map(|name| Fault::BadQueueName(name.to_owned())));
+    if let Err(why) = ray.check_deletion_strategy() {
+        found.push(Fault::BadDeletionStrategy(why.to_string()));
+    }
+    if ray.is_dispatched()
+        && let Some(why) = multikueue_fault(ray)
+    {
+        found.push(Fault::NotForMultiKueue(why));
+    }
+    if let Some(text) = ray.meta.label(keys::TIME_LIMIT)
+        && !text.parse::<i32>().is_ok_and(|seconds| seconds > 0)
+    {
+        found.push(Fault::BadTimeLimit(text.to_owned()));
+    }
+    if let Some(name) = ray.queue()
+        && !is_dns_subdomain(name)
+    {
+        found.push(Fault::BadQueueName(name.to_owned()));
+    }
     let gates = admission_gates(&ray.meta);
-    let is_bad = |(index, gate): (usize, &&str)| {
-        !(gate.contains('/') && gate.len() <= 63 && is_label_key(gate))
-            || gates[..index].contains(gate)
-    };
-    if gates.iter().enumerate().any(is_bad) {
+    if !are_valid_and_distinct(&gates) {
         found.push(Fault::BadAdmissionGates(gates.join(",")));
     }
     found
 }
 
-fn multikueue_fault(ray: &Ray) -> Option<&'static str> {
-    let job = ray.job();
-    let faults = [
-        (
-            ray.borrows_cluster(),
-            "the RayCluster that its clusterSelector names may not exist; give it a rayClusterSpec",
-        ),
-        (
-            ray.deletes_itself(),
-            "DeleteSelf would make Kueue create and run it again; choose DeleteCluster",
-        ),
-        (
-            job.is_some_and(|job| job.submission_mode == SubmissionMode::Interactive),
-            "its jobId could never follow; choose another submissionMode than InteractiveMode",
-        ),
-        (
-            ray.meta.has_finalizer(keys::DRAIN_FINALIZER),
-            "Kueue deletes it without waiting for its jobs; remove the finalizer ray.io/wait-for-job-completion",
-        ),
-        (
-            ray.meta.annotation(keys::IDLE_TIMEOUT).is_some(),
-            "Kueue would start it again after each pause; remove the annotation rayquota.dev/idle-timeout",
-        ),
-    ];
-    faults.into_iter().find_map(|(holds, why)| holds.then_some(why))
+fn are_valid_and_distinct(gates: &[&str]) -> bool {
+    for (index, gate) in gates.iter().enumerate() {
+        let is_valid = gate.contains('/') && gate.len() <= 63 && is_label_key(gate);
+        if !is_valid || gates[..index].contains(gate) {
+            return false;
+        }
+    }
+    true
 }
 
-/// For a PodSet that is alone in its Workload.
+fn multikueue_fault(ray: &Ray) -> Option<&'static str> {
+    let why = if ray.borrows_cluster() {
+        "the RayCluster that its clusterSelector names may not exist; give it a rayClusterSpec"
+    } else if ray.deletes_itself() {
+        "DeleteSelf would make Kueue create and run it again; choose DeleteCluster"
+    } else if ray.job().is_some_and(|job| job.submission_mode == SubmissionMode::Interactive) {
+        "its jobId could never follow; choose another submissionMode than InteractiveMode"
+    } else if ray.meta.has_finalizer(keys::DRAIN_FINALIZER) {
+        "Kueue deletes it without waiting for its jobs; remove the finalizer ray.io/wait-for-job-completion"
+    } else if ray.meta.annotation(keys::IDLE_TIMEOUT).is_some() {
+        "Kueue would start it again after each pause; remove the annotation rayquota.dev/idle-timeout"
+    } else {
+        return None;
+    };
+    Some(why)
+}
+
+/// Checks the topology request of a PodSet that is alone in its Workload.
 pub fn check_topology(set: &PodSet) -> Result<(), Fault> {
     topology::check(set, std::slice::from_ref(set))
         .map_err(|error| Fault::BadTopology(set.name.clone(), error))

@@ -31,47 +31,56 @@ impl Growth {
 
 /// Every way in which `wanted` needs more than `reserved` provides.
 pub fn growth(reserved: &[PodSet], wanted: &[PodSet]) -> Vec<Growth> {
-    let grown = |set: &PodSet| {
-        let name = || set.name.clone();
-        match reserved.iter().find(|old| old.name == set.name && old.role() == set.role()) {
-            Some(old) => [
-                pod_change(old, set).map(|how| Growth::Pod { set: name(), how }),
-                (set.count > old.count).then(|| Growth::Count {
-                    set: name(),
-                    from: old.count,
-                    to: set.count,
-                }),
-            ],
-            None if set.role() == Role::Worker => {
-                [(set.count > 0).then(|| Growth::Group(name())), None]
+    let mut found = Vec::new();
+    for set in wanted {
+        let name = &set.name;
+        let Some(old) = reserved.iter().find(|old| old.name == *name && old.role() == set.role())
+        else {
+            if set.role() != Role::Worker {
+                found.push(Growth::Pod { set: name.clone(), how: "are new".to_owned() });
+            } else if set.count > 0 {
+                found.push(Growth::Group(name.clone()));
             }
-            None => [Some(Growth::Pod { set: name(), how: "are new".to_owned() }), None],
+            continue;
+        };
+        if let Some(how) = pod_change(old, set) {
+            found.push(Growth::Pod { set: name.clone(), how });
         }
-    };
-    wanted.iter().flat_map(grown).flatten().collect()
+        if set.count > old.count {
+            found.push(Growth::Count { set: name.clone(), from: old.count, to: set.count });
+        }
+    }
+    found
 }
 
 fn pod_change(old: &PodSet, new: &PodSet) -> Option<String> {
-    let (before, after) = (&old.template.spec, &new.template.spec);
+    let before = &old.template.spec;
+    let after = &new.template.spec;
     let more = after.requests().beyond(&before.requests());
     if !more.is_empty() {
         return Some(format!("each need {more} more"));
     }
     let topology = |set: &PodSet| set.topology_request.as_ref().map(TopologyRequest::unranked);
-    let changes = [
-        ("node selector", before.node_selector != after.node_selector),
-        ("runtime class", before.runtime_class_name != after.runtime_class_name),
-        ("set of resource claims", before.resource_claims != after.resource_claims),
-        ("topology", old.count > 0 && new.count > 0 && topology(old) != topology(new)),
-    ];
-    let (what, _) = changes.into_iter().find(|(_, changed)| *changed)?;
+    let what = if before.node_selector != after.node_selector {
+        "node selector"
+    } else if before.runtime_class_name != after.runtime_class_name {
+        "runtime class"
+    } else if before.resource_claims != after.resource_claims {
+        "set of resource claims"
+    } else if old.count > 0 && new.count > 0 && topology(old) != topology(new) {
+        "topology"
+    } else {
+        return None;
+    };
     Some(format!("need a different {what}"))
 }
 
-/// What the user asked for, by PodSet, free of our arithmetic and of any configuration.
+/// Each PodSet's count, and a hash of what its user asked for. No setting affects the hash.
 ///
-/// It tells an edit from an upgrade or a changed setting, which must never restart a cluster.
-/// It is stored on Workloads: a new way to compute it only costs a comparison of PodSets.
+/// The fingerprint tells a user's edit from an upgrade of rayquota or a changed setting, which must
+/// never restart a cluster.
+/// Workloads store the fingerprint. If the way to compute it changes, their PodSets are compared
+/// instead.
 #[derive(Debug, Default, PartialEq, Deserialize, Serialize)]
 pub struct Fingerprint(BTreeMap<String, (u32, String)>);
 
@@ -84,14 +93,12 @@ impl Fingerprint {
             cluster.tls_options.as_ref().is_some_and(|tls| tls.enabled),
             collector.map(|options| options.resources.as_deref().map(amounts)),
         ]);
-        let autoscaler = cluster.enable_in_tree_autoscaling.then(|| {
-            cluster
-                .autoscaler_options
-                .as_ref()
-                .and_then(|options| options.resources.as_deref().map(amounts))
-        });
-        let head =
-            shape(&head_template(ray, cluster), &json!([shared, autoscaler.is_some(), autoscaler]));
+        let autoscales = cluster.enable_in_tree_autoscaling;
+        let autoscaler = match &cluster.autoscaler_options {
+            Some(options) if autoscales => options.resources.as_deref().map(amounts),
+            _ => None,
+        };
+        let head = shape(&head_template(ray, cluster), &json!([shared, autoscales, autoscaler]));
         let workers = (cluster.worker_group_specs.iter())
             .map(|group| (group.pod_set(), (group.pod_count(), shape(&group.template, &shared))));
         Self(workers.chain([(Role::Head.name().to_owned(), (1, head))]).collect())
@@ -125,7 +132,7 @@ fn shape(template: &Template, extras: &Value) -> String {
     short_hash(&facts.to_string(), 10)
 }
 
-/// Requests in one spelling, since KubeRay's own updates respell them.
+/// The requests in decimal, since KubeRay's own updates change how a quantity is spelled.
 fn amounts(requirements: &Requirements) -> Value {
     json!(requirements.effective().map(Quantity::in_decimal))
 }

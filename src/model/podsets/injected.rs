@@ -1,4 +1,4 @@
-//! The containers that KubeRay adds to pods, with its figures.
+//! The containers that KubeRay adds to pods, with KubeRay's default requests and limits.
 
 use crate::model::api::{ClusterSpec, Container, Requirements, Resources};
 
@@ -13,8 +13,10 @@ pub fn wait_for_gcs(image: String) -> Container {
 }
 
 pub fn wait_for_tls(image: String, cluster: &ClusterSpec) -> Option<Container> {
-    let enabled = cluster.tls_options.as_ref()?.enabled;
-    enabled.then(|| container(WAIT_FOR_TLS, image, fixed(50, 64)))
+    if !cluster.tls_options.as_ref()?.enabled {
+        return None;
+    }
+    Some(container(WAIT_FOR_TLS, image, fixed(50, 64)))
 }
 
 pub fn autoscaler(image: String, cluster: &ClusterSpec) -> Container {

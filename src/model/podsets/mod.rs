@@ -16,23 +16,23 @@ use crate::model::api::{
 };
 use crate::model::config::{CleanupPlacement, Config};
 
-/// What shapes a pod besides its Ray object.
+/// The settings that shape a Ray object's PodSets, besides the object's own spec.
 pub struct PodSetRules<'a> {
     pub config: &'a Config,
-    /// From the namespace's LimitRanges.
+    /// The defaults and minimums of the namespace's LimitRanges.
     pub limits: Limits,
-    /// Kueue would set a node aside for each PodSet, or have one made.
+    /// Whether Kueue finds or provisions a node for each PodSet in this queue.
     pub queue_assigns_nodes: bool,
 }
 
-/// `head`, the worker groups, `submitter`, then `redis-cleanup`.
+/// The object's PodSets, in this order: `head`, the worker groups, `submitter`, `redis-cleanup`.
 pub fn pod_sets(ray: &Ray, rules: &PodSetRules) -> Vec<PodSet> {
     let mut sets = Vec::new();
     let mut cleanup = None;
     if let Some(cluster) = ray.cluster() {
-        let mut head = single(Role::Head, head_pod(ray, cluster, rules.config), rules);
+        let mut head = single_pod_set(Role::Head, head_pod(ray, cluster, rules.config), rules);
         if ray.uses_redis() && rules.config.accounts_for_cleanup() {
-            let set = single(Role::RedisCleanup, cleanup_pod(cluster), rules);
+            let set = single_pod_set(Role::RedisCleanup, cleanup_pod(cluster), rules);
             let uses_head = match rules.config.redis_cleanup.placement {
                 CleanupPlacement::PodSet => false,
                 CleanupPlacement::Head => true,
@@ -43,7 +43,7 @@ pub fn pod_sets(ray: &Ray, rules: &PodSetRules) -> Vec<PodSet> {
                 }
             };
             if uses_head {
-                raise(&mut head.template.spec, &set.template.spec, &rules.limits);
+                enlarge_for_cleanup(&mut head.template.spec, &set.template.spec, &rules.limits);
             } else {
                 cleanup = Some(set);
             }
@@ -60,7 +60,7 @@ pub fn pod_sets(ray: &Ray, rules: &PodSetRules) -> Vec<PodSet> {
 pub fn minimums_above_cleanup_pod(ray: &Ray, rules: &PodSetRules) -> Resources {
     match ray.cluster() {
         Some(cluster) if ray.uses_redis() && rules.config.kuberay.redis_cleanup => {
-            let set = single(Role::RedisCleanup, cleanup_pod(cluster), rules);
+            let set = single_pod_set(Role::RedisCleanup, cleanup_pod(cluster), rules);
             rules.limits.unmet_by(&set.template.spec)
         }
         _ => Resources::default(),
@@ -73,7 +73,7 @@ pub fn worker_set(ray: &Ray, name: &str, rules: &PodSetRules) -> Option<PodSet> 
 
 fn workers(group: &WorkerGroup, cluster: &ClusterSpec, rules: &PodSetRules) -> PodSet {
     let pod = worker_pod(group, cluster, rules.config);
-    let mut set = finish(&group.pod_set(), group.pod_count(), pod, rules);
+    let mut set = pod_set_with_defaults(&group.pod_set(), group.pod_count(), pod, rules);
     if rules.config.kuberay.init_container_injection {
         drop_costless_wait(&mut set.template.spec);
     }
@@ -91,12 +91,13 @@ fn drop_costless_wait(pod: &mut PodSpec) {
     }
 }
 
-/// The object with the fewest workers that it can start on.
+/// The object, lowered to the fewest workers that it can start on.
 pub fn at_minimum(ray: Ray) -> Ray {
     lowered(ray, |_| 0)
 }
 
-/// The object with no more pods in each group than `most` says, as far as bursts can add the rest.
+/// The object, with each group lowered to `most` pods. A group whose pods must be placed together
+/// is left whole, since a burst could not add the rest.
 pub fn lowered(mut ray: Ray, most: impl Fn(&WorkerGroup) -> u32) -> Ray {
     for group in ray.cluster_mut().into_iter().flat_map(|cluster| &mut cluster.worker_group_specs) {
         let request = topology::request(&group.template).ok().flatten().unwrap_or_default();
@@ -110,11 +111,14 @@ pub fn lowered(mut ray: Ray, most: impl Fn(&WorkerGroup) -> u32) -> Ray {
 }
 
 pub fn submitter_set(ray: &Ray, rules: &PodSetRules) -> Option<PodSet> {
-    let job = ray.job().filter(|job| job.submission_mode == SubmissionMode::K8sJobMode)?;
-    Some(single(Role::Submitter, submitter_pod(job), rules))
+    let job = ray.job()?;
+    if job.submission_mode != SubmissionMode::K8sJobMode {
+        return None;
+    }
+    Some(single_pod_set(Role::Submitter, submitter_pod(job), rules))
 }
 
-/// The head template as it stands in the RayCluster, or will.
+/// The head's template in the RayCluster, to which a job in `SidecarMode` adds its submitter.
 fn head_template(ray: &Ray, cluster: &ClusterSpec) -> Template {
     let mut pod = cluster.head_group_spec.template.clone();
     if ray.job().is_some_and(|job| job.submission_mode == SubmissionMode::SidecarMode) {
@@ -144,7 +148,7 @@ fn worker_pod(group: &WorkerGroup, cluster: &ClusterSpec, config: &Config) -> Te
     pod
 }
 
-/// What head and workers alike are given.
+/// Adds the containers that KubeRay gives to both the head and the workers.
 fn inject(pod: &mut Template, cluster: &ClusterSpec, sidecars: &[Container]) {
     let image = ray_image(pod);
     let inits = &mut pod.spec.init_containers;
@@ -166,7 +170,8 @@ fn submitter_pod(job: &JobSpec) -> Template {
     })
 }
 
-/// The head pod with only its first container, shrunk. Init containers and selectors stay.
+/// KubeRay's cleanup pod is the head pod with only its first container, which is made smaller. Init
+/// containers and selectors stay.
 fn cleanup_pod(cluster: &ClusterSpec) -> Template {
     let mut pod = cluster.head_group_spec.template.clone();
     pod.spec.containers.truncate(1);
@@ -179,8 +184,9 @@ fn cleanup_pod(cluster: &ClusterSpec) -> Template {
     pod
 }
 
-/// A pod costs the larger of its first init container and the rest, which is just what we need.
-fn raise(head: &mut PodSpec, cleanup: &PodSpec, limits: &Limits) {
+/// Makes the head's PodSet large enough for the cleanup pod too, by adding an init container. A pod
+/// is charged the larger of its first init container and the rest.
+fn enlarge_for_cleanup(head: &mut PodSpec, cleanup: &PodSpec, limits: &Limits) {
     let mut requests = cleanup.requests_without_overhead();
     if requests.beyond(&head.requests_without_overhead()).is_empty() {
         return;
@@ -192,22 +198,27 @@ fn raise(head: &mut PodSpec, cleanup: &PodSpec, limits: &Limits) {
     head.init_containers.insert(0, Container { name, image, resources, ..Container::default() });
 }
 
-fn single(role: Role, mut template: Template, rules: &PodSetRules) -> PodSet {
+fn single_pod_set(role: Role, mut template: Template, rules: &PodSetRules) -> PodSet {
     // PodSet::role trusts this label, so a user's own value must not get through.
     template.meta_mut().labels.remove(keys::RAY_NODE_TYPE);
-    finish(role.name(), 1, template, rules)
+    pod_set_with_defaults(role.name(), 1, template, rules)
 }
 
 /// Spells out each request as the API server would. Left to itself, Kueue lets a LimitRange's
 /// default beat an explicit limit, which real pods do not.
-fn finish(name: &str, count: u32, mut template: Template, rules: &PodSetRules) -> PodSet {
+fn pod_set_with_defaults(
+    name: &str,
+    count: u32,
+    mut template: Template,
+    rules: &PodSetRules,
+) -> PodSet {
     let image = ray_image(&template);
     let spec = &mut *template.spec;
     spec.keep_only_node_needs();
-    // We take this gate out of the templates, and that must not look like an edit.
+    // We remove this gate from templates. The PodSet must not change when we do.
     spec.remove_gates(&[keys::ELASTIC]);
     for container in spec.init_containers.iter_mut().chain(&mut spec.containers) {
-        // A ProvisioningRequest makes a PodTemplate of this, which is invalid without images.
+        // A ProvisioningRequest turns the PodSet into a PodTemplate, which must have images.
         if container.image.is_empty() {
             container.image.clone_from(&image);
         }

@@ -11,7 +11,7 @@ use crate::model::api::names::is_label_key;
 use crate::model::api::{PodSet, SliceLayer, Template, TopologyRequest};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Error {
+pub enum TopologyError {
     #[error("{key} is {value:?}; it must be {expected}")]
     BadValue { key: &'static str, value: String, expected: &'static str },
     #[error("keep only one of {0} and {1}")]
@@ -39,25 +39,21 @@ const EXCLUSIVE: [&[&str]; 3] = [
     &[TOPOLOGY_GROUP, TOPOLOGY_SLICE_SIZE, TOPOLOGY_LAYERS],
 ];
 
-pub fn request(template: &Template) -> Result<Option<TopologyRequest>, Error> {
+pub fn request(template: &Template) -> Result<Option<TopologyRequest>, TopologyError> {
     for row in EXCLUSIVE {
         let mut present = row.iter().filter(|key| template.meta().annotations.contains_key(key));
-        if let Some((first, second)) = present.next().zip(present.next()) {
-            return Err(Error::Exclusive(first, second));
+        if let Some(first) = present.next()
+            && let Some(second) = present.next()
+        {
+            return Err(TopologyError::Exclusive(first, second));
         }
     }
-    let level = |key| {
-        read(template, key, "the key of a node label", |text| {
-            is_label_key(text).then(|| text.to_owned())
-        })
-    };
+    let level = |key| read(template, key, "the key of a node label", label_key);
     let request = TopologyRequest {
         required: level(REQUIRED_TOPOLOGY)?,
         preferred: level(PREFERRED_TOPOLOGY)?,
         unconstrained: read(template, UNCONSTRAINED_TOPOLOGY, "true or false", boolean)?,
-        pod_set_group_name: read(template, TOPOLOGY_GROUP, "a name, not a number", |text| {
-            text.parse::<u64>().is_err().then(|| text.to_owned())
-        })?,
+        pod_set_group_name: read(template, TOPOLOGY_GROUP, "a name, not a number", group_name)?,
         pod_set_slice_required_topology: level(TOPOLOGY_SLICE)?,
         pod_set_slice_size: read(template, TOPOLOGY_SLICE_SIZE, "a positive integer", |text| {
             text.parse().ok().filter(|size| *size > 0)
@@ -72,26 +68,41 @@ pub fn request(template: &Template) -> Result<Option<TopologyRequest>, Error> {
         ..TopologyRequest::default()
     };
     if request.pod_set_slice_required_topology.is_some() != request.pod_set_slice_size.is_some() {
-        return Err(Error::HalfASlice);
+        return Err(TopologyError::HalfASlice);
     }
     if request.pod_set_group_name.is_some()
         && request.required.is_none()
         && request.preferred.is_none()
     {
-        return Err(Error::GroupWithoutLevel);
+        return Err(TopologyError::GroupWithoutLevel);
     }
-    Ok((request != TopologyRequest::default()).then_some(request))
+    if request == TopologyRequest::default() {
+        return Ok(None);
+    }
+    Ok(Some(request))
 }
 
+/// Parses one annotation of the template, if the template has that annotation.
 fn read<T>(
     template: &Template,
     key: &'static str,
     expected: &'static str,
     parse: impl Fn(&str) -> Option<T>,
-) -> Result<Option<T>, Error> {
-    let text = template.meta().annotations.text(key);
-    let bad = |text: &str| Error::BadValue { key, value: text.to_owned(), expected };
-    text.map(|text| parse(text).ok_or_else(|| bad(text))).transpose()
+) -> Result<Option<T>, TopologyError> {
+    let Some(text) = template.meta().annotations.text(key) else { return Ok(None) };
+    match parse(text) {
+        Some(value) => Ok(Some(value)),
+        None => Err(TopologyError::BadValue { key, value: text.to_owned(), expected }),
+    }
+}
+
+fn label_key(text: &str) -> Option<String> {
+    if is_label_key(text) { Some(text.to_owned()) } else { None }
+}
+
+fn group_name(text: &str) -> Option<String> {
+    let is_number = text.parse::<u64>().is_ok();
+    if is_number { None } else { Some(text.to_owned()) }
 }
 
 /// The spellings that Kueue takes.
@@ -105,39 +116,47 @@ fn boolean(text: &str) -> Option<bool> {
 
 fn layers(json: &str) -> Option<Vec<SliceLayer>> {
     let layers: Vec<SliceLayer> = serde_json::from_str(json).ok()?;
-    let is_valid = |(index, layer): (usize, &SliceLayer)| {
-        let fits_in =
-            |outer: &SliceLayer| outer.topology != layer.topology && outer.size % layer.size == 0;
-        is_label_key(&layer.topology) && layer.size > 0 && layers[..index].iter().all(fits_in)
-    };
-    ((1..=3).contains(&layers.len()) && layers.iter().enumerate().all(is_valid)).then_some(layers)
+    if !(1..=3).contains(&layers.len()) {
+        return None;
+    }
+    for (index, layer) in layers.iter().enumerate() {
+        if !is_label_key(&layer.topology) || layer.size <= 0 {
+            return None;
+        }
+        for outer in &layers[..index] {
+            if outer.topology == layer.topology || outer.size % layer.size != 0 {
+                return None;
+            }
+        }
+    }
+    Some(layers)
 }
 
 /// Checks a PodSet's request, also against its count and the other PodSets of its Workload.
-pub fn check(set: &PodSet, all: &[PodSet]) -> Result<(), Error> {
+pub fn check(set: &PodSet, all: &[PodSet]) -> Result<(), TopologyError> {
     let Some(request) = request(&set.template)? else { return Ok(()) };
-    if let Some(size) = request.slice_size().filter(|size| (1..*size).contains(&set.count)) {
-        return Err(Error::SliceTooLarge { size, count: set.count });
+    if let Some(size) = request.slice_size()
+        && (1..size).contains(&set.count)
+    {
+        return Err(TopologyError::SliceTooLarge { size, count: set.count });
     }
     let Some(name) = request.pod_set_group_name else { return Ok(()) };
     let requests = all.iter().filter_map(|set| Some((set.count, set.topology_request.as_ref()?)));
     let members: Vec<_> =
         requests.filter(|(_, other)| other.pod_set_group_name.as_ref() == Some(&name)).collect();
-    match members[..] {
-        [(first, _), (second, _)] if first != 1 && second != 1 => {
-            Err(Error::GroupWithoutLeader(name))
-        }
-        [(_, first), (_, second)]
-            if (&first.required, &first.preferred) != (&second.required, &second.preferred) =>
-        {
-            Err(Error::GroupDisagrees(name))
-        }
-        [_, _] => Ok(()),
-        _ => Err(Error::GroupSize(name, members.len())),
+    let [(first_count, first), (second_count, second)] = members[..] else {
+        return Err(TopologyError::GroupSize(name, members.len()));
+    };
+    if first_count != 1 && second_count != 1 {
+        return Err(TopologyError::GroupWithoutLeader(name));
     }
+    if first.required != second.required || first.preferred != second.preferred {
+        return Err(TopologyError::GroupDisagrees(name));
+    }
+    Ok(())
 }
 
-/// Tells Kueue the order of a worker group's pods. Without it, Kueue hands the domains out in any
+/// Tells Kueue the order of a worker group's pods. Otherwise Kueue hands the domains out in any
 /// order, and the hosts of one replica land in different slices.
 pub fn rank(set: &mut PodSet, hosts: u32) {
     // A group that scales from zero has no pod to fill a slice with yet.

@@ -1,6 +1,7 @@
-//! Why KubeRay would reject a Ray object, as far as that is the same in each release and at each site.
+//! The reasons for which every release of KubeRay rejects a Ray object.
 //!
-//! What depends on the operator's feature gates or its release is left to KubeRay; see [`crate::decide::lifecycle::rejected`].
+//! Checks that depend on KubeRay's release or feature gates are left to KubeRay; see
+//! [`crate::decide::lifecycle::rejected`].
 
 #[cfg(test)]
 mod tests;
@@ -21,10 +22,11 @@ pub fn cluster_spec(kind: Kind, object: &Value) -> &Value {
     }
 }
 
-/// Takes the whole object. Each objection gives the cause and the fix.
+/// KubeRay's objections to a whole Ray object. Each gives the cause and the fix.
 pub fn objections(kind: Kind, object: &Value) -> Vec<String> {
     let mut found = Objections::default();
-    let (meta, cluster) = (&object["metadata"], cluster_spec(kind, object));
+    let meta = &object["metadata"];
+    let cluster = cluster_spec(kind, object);
     found.check_name(kind, meta);
     found.check_group("the head", &cluster["headGroupSpec"]);
     for group in items(&cluster["workerGroupSpecs"]) {
@@ -111,8 +113,8 @@ impl Objections {
                 self.add(format!("{name} has negative {field}; make it 0 or more"));
             }
         }
-        if let (Some(min), Some(max)) =
-            (group["minReplicas"].as_i64(), group["maxReplicas"].as_i64())
+        if let Some(min) = group["minReplicas"].as_i64()
+            && let Some(max) = group["maxReplicas"].as_i64()
             && min > max
         {
             self.add(format!("{name} has minReplicas above its maxReplicas; change one of them"));

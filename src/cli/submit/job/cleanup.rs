@@ -39,9 +39,13 @@ fn seconds(text: &str) -> Result<i32, &'static str> {
 impl Cleanup {
     /// Flags replace the file's whole policy, except that a lone TTL only changes its delay.
     pub fn apply(&self, job: &Ray, spec: &mut Value) -> anyhow::Result<()> {
-        let own =
+        let only_ttl =
             Self { ttl_seconds_after_finished: self.ttl_seconds_after_finished, ..Self::default() };
-        let policy = if *self == own { self.of_file(job, spec)? } else { self.of_flags()? };
+        let policy = if *self == only_ttl {
+            self.policy_from_file(job, spec)?
+        } else {
+            self.policy_from_flags()?
+        };
         let deletes =
             policy["shutdownAfterJobFinishes"] == true || !policy["deletionStrategy"].is_null();
         if job.borrows_cluster() && deletes {
@@ -55,7 +59,7 @@ impl Cleanup {
         Ok(())
     }
 
-    fn of_flags(&self) -> anyhow::Result<Value> {
+    fn policy_from_flags(&self) -> anyhow::Result<Value> {
         let ttl = self.ttl_seconds_after_finished;
         let deletions = match (self.deletion_policy, self.keep_for) {
             (None, None) => return plain(self.shutdown_after_job_finishes == Some(true), ttl),
@@ -70,7 +74,9 @@ impl Cleanup {
             (Some(policy), None) => vec![(policy, ttl.unwrap_or(0))],
         };
         let ends_cluster = deletions.iter().any(|(policy, _)| *policy >= DeleteCluster);
-        if let Some(flag) = self.shutdown_after_job_finishes.filter(|flag| *flag != ends_cluster) {
+        if let Some(flag) = self.shutdown_after_job_finishes
+            && flag != ends_cluster
+        {
             let other =
                 if self.keep_for.is_some() { "--keep-for" } else { "this --deletion-policy" };
             let verb = if ends_cluster { "deletes" } else { "keeps" };
@@ -87,11 +93,12 @@ impl Cleanup {
         Ok(strategy(deletions.iter().flat_map(rules).collect()))
     }
 
-    fn of_file(&self, job: &Ray, spec: &Value) -> anyhow::Result<Value> {
+    fn policy_from_file(&self, job: &Ray, spec: &Value) -> anyhow::Result<Value> {
         let stated =
             spec["ttlSecondsAfterFinished"].as_i64().and_then(|ttl| i32::try_from(ttl).ok());
         let stated = stated.filter(|ttl| *ttl != 0);
-        let (ttl, own) = (self.ttl_seconds_after_finished.or(stated), &spec["deletionStrategy"]);
+        let ttl = self.ttl_seconds_after_finished.or(stated);
+        let own = &spec["deletionStrategy"];
         if own.is_null() {
             let by_default = ttl.is_none() && !job.borrows_cluster();
             return plain(spec["shutdownAfterJobFinishes"].as_bool().unwrap_or(by_default), ttl);
@@ -104,7 +111,7 @@ impl Cleanup {
             }
             return Ok(strategy(rules.clone()));
         }
-        // As rules, the older form covers a missed deadline too.
+        // Turn `onSuccess` and `onFailure` into rules, which also cover a missed deadline.
         let mut rules = Vec::new();
         for (ending, field) in ENDINGS.into_iter().zip(["onSuccess", "onFailure"]) {
             let policy = &own[field]["policy"];
@@ -117,7 +124,8 @@ impl Cleanup {
     }
 }
 
-/// The second also matches a job that never ran, or missed its deadline.
+/// The conditions for success and failure. The second also matches a job that never ran, or missed
+/// its deadline.
 const ENDINGS: [(&str, &str); 2] = [("jobStatus", "SUCCEEDED"), ("jobDeploymentStatus", "Failed")];
 
 fn rule((field, value): (&str, &str), policy: &Value, ttl: i32) -> Value {
@@ -128,7 +136,7 @@ fn strategy(rules: Vec<Value>) -> Value {
     json!({"deletionStrategy": {"deletionRules": rules}})
 }
 
-/// Needs none of the operator's feature gates.
+/// A policy without `deletionStrategy`, which needs none of KubeRay's feature gates.
 fn plain(shuts_down: bool, ttl: Option<i32>) -> anyhow::Result<Value> {
     if ttl.is_some() && !shuts_down {
         bail!(

@@ -59,7 +59,7 @@ pub enum WorkingDir {
 
 pub struct Submission {
     pub job: Value,
-    /// The ConfigMap with the working directory. It has no owner yet.
+    /// The ConfigMap with the working directory, still without an owner.
     pub files: Option<Value>,
 }
 
@@ -67,7 +67,7 @@ impl Submission {
     /// `tag` makes names unique. An error names the flags or fields at fault.
     pub fn new(flags: &Flags, inputs: Inputs, tag: &str) -> anyhow::Result<Self> {
         let mut job = match inputs.manifest {
-            Some(manifest) => adopt(manifest)?,
+            Some(manifest) => without_earlier_run(manifest)?,
             None => shape::default_job(),
         };
         let name = name(flags, &job["metadata"], tag)?;
@@ -124,7 +124,7 @@ impl Submission {
         self.job["metadata"]["labels"][keys::QUEUE].as_str().filter(|name| !name.is_empty())
     }
 
-    /// The WorkloadPriorityClasses that it names, by flag or in its file.
+    /// The WorkloadPriorityClasses that the job names, by a flag or in its file.
     pub fn priority_classes(&self) -> Vec<&str> {
         let meta = &self.job["metadata"];
         let names =
@@ -145,7 +145,10 @@ impl Submission {
 /// Decoding also proves that the fields that we go on to edit have the right types.
 fn read(job: &Value) -> anyhow::Result<Ray> {
     let ray = Ray::decode(Kind::RayJob, &job.to_string())?;
-    ray.fault.clone().map_or(Ok(ray), |fault| bail!(fault))
+    if let Some(fault) = &ray.fault {
+        bail!(fault.clone());
+    }
+    Ok(ray)
 }
 
 fn has_own_submitter_command(ray: &Ray, job: &Value) -> bool {
@@ -177,8 +180,8 @@ fn set_runtime_env(
     Ok(())
 }
 
-/// The user's manifest, less what belongs to an earlier run of it.
-fn adopt(mut job: Value) -> anyhow::Result<Value> {
+/// The user's manifest, without what an earlier run of the job left there.
+fn without_earlier_run(mut job: Value) -> anyhow::Result<Value> {
     if job["apiVersion"] != Kind::RayJob.api_version() || job["kind"] != Kind::RayJob.name() {
         bail!("the file must hold a RayJob of ray.io/v1");
     }
@@ -222,6 +225,11 @@ fn name(flags: &Flags, metadata: &Value, tag: &str) -> anyhow::Result<String> {
 
 /// A merge patch with the flags that are given.
 fn overrides(flags: &Flags, name: &str) -> Value {
+    let entrypoint = if flags.entrypoint.is_empty() {
+        None
+    } else {
+        Some(quoting::entrypoint(&flags.entrypoint))
+    };
     let mut patch = json!({
         "metadata": {
             "name": name,
@@ -229,7 +237,7 @@ fn overrides(flags: &Flags, name: &str) -> Value {
             "annotations": flags.burst_priority_class.as_ref().map(|class| json!({keys::BURST_CLASS: class})),
         },
         "spec": {
-            "entrypoint": (!flags.entrypoint.is_empty()).then(|| quoting::entrypoint(&flags.entrypoint)),
+            "entrypoint": entrypoint,
             "submitterConfig": flags.submitter_backoff_limit.map(|limit| json!({"backoffLimit": limit})),
         },
     });

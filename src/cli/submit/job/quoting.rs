@@ -19,7 +19,7 @@ fn quoted(word: &str) -> String {
     }
 }
 
-/// Readable where that is safe. Otherwise the command travels as base64.
+/// The words as a RayJob's `entrypoint`. A command that the shells could change travels as base64.
 pub fn entrypoint(words: &[String]) -> String {
     let command = words.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" ");
     let survives =

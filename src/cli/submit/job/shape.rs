@@ -2,7 +2,7 @@
 
 use anyhow::{Context as _, bail, ensure};
 use clap::Args;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::model::api::{Kind, Quantity, Ray, Role};
 
@@ -61,13 +61,16 @@ fn enough_memory(amount: Quantity) -> anyhow::Result<Quantity> {
     Ok(amount)
 }
 
-/// A file can make the same mistake as a flag. Only a limit would kill the container.
+/// Checks the memory in a file as that in a flag. Only a limit that is too low kills a container,
+/// so requests are not checked.
 pub fn check_memory(job: &Ray) -> anyhow::Result<()> {
     let groups = job.worker_groups().iter().map(|group| group.pod_set());
     for name in groups.chain([Role::Head.name().to_owned()]) {
         let container = job.template(&name).and_then(|pod| pod.spec.containers.first());
         let limit = container.map(|container| container.resources.limits.get("memory"));
-        if let Some(limit) = limit.filter(|limit| *limit > Quantity::ZERO) {
+        if let Some(limit) = limit
+            && limit > Quantity::ZERO
+        {
             enough_memory(limit).with_context(|| format!("the memory limit of {name}"))?;
         }
     }
@@ -107,27 +110,7 @@ impl Shape {
             let Some([Value::Object(group)]) = groups.map(Vec::as_mut_slice) else {
                 bail!("the --worker flags need a file with exactly one worker group");
             };
-            if let Some(min) = self.min_workers {
-                let own = |name: &str| group.get(name).and_then(Value::as_i64);
-                let replicas = own("replicas").unwrap_or(0).max(min.into());
-                let most = self.worker_replicas.map(i64::from).or(own("maxReplicas"));
-                if let Some(most) = most.filter(|most| *most < min.into()) {
-                    bail!("--min-workers is {min}, and the job may have at most {most} workers");
-                }
-                group.insert("minReplicas".to_owned(), min.into());
-                group.insert("replicas".to_owned(), replicas.into());
-            }
-            if let Some(replicas) = self.worker_replicas {
-                let bound = |name: &str| group.get(name).and_then(Value::as_i64);
-                let min = bound("minReplicas").unwrap_or(0);
-                let max = bound("maxReplicas").unwrap_or(i32::MAX.into());
-                if !(min..=max).contains(&replicas.into()) {
-                    bail!(
-                        "--worker-replicas must be within the file's minReplicas and maxReplicas, {min} and {max}"
-                    );
-                }
-                group.insert("replicas".to_owned(), replicas.into());
-            }
+            self.set_replicas(group)?;
         }
         if let Some(version) = &self.ray_version {
             spec["rayClusterSpec"]["rayVersion"] = version.as_str().into();
@@ -136,13 +119,44 @@ impl Shape {
         for (index, container) in containers.enumerate() {
             let resources = if index == 0 { &head } else { &worker };
             let Some(container) = container else { continue };
-            resources.iter().for_each(|patch| json_patch::merge(container, patch));
-            // A version alone must not replace an image of the user's own.
-            let is_stock = container["image"] == image(RAY_VERSION);
-            let stock = self.ray_version.as_deref().filter(|_| is_stock).map(image);
-            if let Some(image) = self.image.clone().or(stock) {
-                container["image"] = image.into();
+            if let Some(patch) = resources {
+                json_patch::merge(container, patch);
             }
+            if let Some(image) = &self.image {
+                container["image"] = image.as_str().into();
+            } else if let Some(version) = &self.ray_version
+                && container["image"] == image(RAY_VERSION)
+            {
+                // --ray-version changes only the default image, and never an image of the user's own.
+                container["image"] = image(version).into();
+            }
+        }
+        Ok(())
+    }
+
+    fn set_replicas(&self, group: &mut Map<String, Value>) -> anyhow::Result<()> {
+        if let Some(min) = self.min_workers {
+            let own = |name: &str| group.get(name).and_then(Value::as_i64);
+            let replicas = own("replicas").unwrap_or(0).max(min.into());
+            let most = self.worker_replicas.map(i64::from).or(own("maxReplicas"));
+            if let Some(most) = most
+                && most < i64::from(min)
+            {
+                bail!("--min-workers is {min}, and the job may have at most {most} workers");
+            }
+            group.insert("minReplicas".to_owned(), min.into());
+            group.insert("replicas".to_owned(), replicas.into());
+        }
+        if let Some(replicas) = self.worker_replicas {
+            let bound = |name: &str| group.get(name).and_then(Value::as_i64);
+            let min = bound("minReplicas").unwrap_or(0);
+            let max = bound("maxReplicas").unwrap_or(i32::MAX.into());
+            if !(min..=max).contains(&replicas.into()) {
+                bail!(
+                    "--worker-replicas must be within the file's minReplicas and maxReplicas, {min} and {max}"
+                );
+            }
+            group.insert("replicas".to_owned(), replicas.into());
         }
         Ok(())
     }
@@ -150,19 +164,28 @@ impl Shape {
 
 /// A merge patch for a container, if any amount is given. Ray sizes itself by the limits.
 fn resources(cpu: Option<Quantity>, memory: Option<Quantity>, gpus: Option<u32>) -> Option<Value> {
-    let amounts = [
-        cpu.map(|cpu| ("cpu", json!(cpu))),
-        memory.map(|memory| ("memory", json!(memory))),
-        gpus.map(|count| (GPU, json!((count > 0).then(|| count.to_string())))),
-    ];
-    let size: serde_json::Map<_, _> =
-        amounts.into_iter().flatten().map(|(name, amount)| (name.to_owned(), amount)).collect();
-    (!size.is_empty()).then(|| json!({"resources": {"requests": size, "limits": size}}))
+    let mut size = Map::new();
+    if let Some(cpu) = cpu {
+        size.insert("cpu".to_owned(), json!(cpu));
+    }
+    if let Some(memory) = memory {
+        size.insert("memory".to_owned(), json!(memory));
+    }
+    if let Some(count) = gpus {
+        // In a merge patch, null removes the GPUs that the file asks for.
+        let amount = if count > 0 { count.to_string().into() } else { Value::Null };
+        size.insert(GPU.to_owned(), amount);
+    }
+    if size.is_empty() {
+        return None;
+    }
+    Some(json!({"resources": {"requests": size, "limits": size}}))
 }
 
 /// The pod specs of the head, then of the worker groups.
 pub fn pods(job_spec: &mut Value) -> Vec<&mut Value> {
-    let (mut head, mut workers) = (None, None);
+    let mut head = None;
+    let mut workers = None;
     let cluster = job_spec.get_mut("rayClusterSpec").and_then(Value::as_object_mut);
     for (field, value) in cluster.into_iter().flatten() {
         match field.as_str() {

@@ -12,7 +12,7 @@ const MOUNT: &str = "/rayquota";
 const ARCHIVE: &str = "working-dir.zip";
 const VOLUME: &str = "rayquota-working-dir";
 
-/// Returns the ConfigMap that the pods now need.
+/// Mounts the zip in the head and the workers, and returns the ConfigMap that they now need.
 pub fn mount(spec: &mut Value, name: &str, zip: &[u8]) -> Value {
     let append =
         |list: &mut Value, item: Value| *list = items(list).cloned().chain([item]).collect();
@@ -29,7 +29,7 @@ pub fn mount(spec: &mut Value, name: &str, zip: &[u8]) -> Value {
     })
 }
 
-/// An exported job mounts a ConfigMap that goes when the original does.
+/// Removes the mount from an exported job, whose ConfigMap is deleted with the original job.
 pub fn unmount(spec: &mut Value) {
     for pod in shape::pods(spec) {
         for pointer in ["/volumes", "/containers/0/volumeMounts"] {

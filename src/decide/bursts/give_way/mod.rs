@@ -1,7 +1,7 @@
 //! Which optional bursts must give way to a waiting Workload, where Kueue does not preempt them.
 //!
-//! It does not predict Kueue's preemption. Kueue preempts at once or not at all, so a Workload that
-//! still lacks room after a few seconds, with nothing leaving for it, would wait for ever.
+//! We do not predict Kueue's preemption. Kueue preempts at once or not at all, so a Workload that
+//! still lacks room after a few seconds, with nothing leaving to make room, would wait for ever.
 
 mod pool;
 #[cfg(test)]
@@ -15,11 +15,12 @@ use crate::decide::quota::Forest;
 use crate::decide::step::{Action, Step};
 use crate::model::api::{ClusterQueue, Condition, ConditionType, Kind, Target, Workload, Write};
 use crate::model::cache::Cache;
-use pool::{Pool, Waiting};
+use pool::Pool;
 
-/// How long Kueue has to preempt by itself. It looks at its waiting Workloads again within a second.
+/// How long Kueue gets to preempt by itself. Kueue retries a waiting Workload within a second.
 const KUEUES_TURN: SignedDuration = SignedDuration::from_secs(2);
-/// A Workload that Kueue leaves waiting for this long, though it fits, waits for something else.
+/// A Workload that fits, and that Kueue leaves waiting for this long, waits for something other
+/// than quota.
 const PATIENCE: SignedDuration = SignedDuration::from_secs(30);
 const TRY_AGAIN_AFTER: SignedDuration = SignedDuration::from_mins(30);
 /// Bounds the time that one look takes, in a queue of thousands.
@@ -33,18 +34,18 @@ pub struct Contention(BTreeMap<String, Progress>);
 
 #[derive(Clone, Copy)]
 enum Progress {
-    /// Since when it would fit only without some optional bursts.
+    /// Since this time, the Workload has fitted only without some optional bursts.
     Short(Timestamp),
-    /// Bursts are leaving for it.
+    /// Optional bursts are leaving to make room for the Workload.
     MakingRoom,
-    /// Since when it has had the room that we made.
+    /// Since this time, the Workload has had the room that we made.
     HasRoom(Timestamp),
-    /// When we stopped waiting for Kueue to admit it.
+    /// At this time, we stopped waiting for Kueue to admit the Workload.
     GivenUp(Timestamp),
 }
 
 #[derive(Default)]
-pub struct Verdict {
+pub struct Resolution {
     /// By ClusterQueue, the Workload that no optional burst may take the quota from.
     pub contended: BTreeMap<String, String>,
     pub evictions: Vec<Step>,
@@ -65,7 +66,7 @@ impl Contention {
         Self(progress)
     }
 
-    /// Whether another look could give another verdict, though nothing has changed.
+    /// Whether another look could give another resolution, though nothing has changed.
     pub fn is_due(&self, now: Timestamp) -> bool {
         self.0.values().any(|progress| match progress {
             Progress::Short(_) | Progress::HasRoom(_) => true,
@@ -74,22 +75,23 @@ impl Contention {
         })
     }
 
-    pub fn look(&mut self, cache: &Cache, now: Timestamp) -> Verdict {
+    pub fn look(&mut self, cache: &Cache, now: Timestamp) -> Resolution {
         let before = std::mem::take(&mut self.0);
         for (uid, progress) in &before {
-            if matches!(progress, Progress::GivenUp(since) if now.duration_since(*since) < TRY_AGAIN_AFTER)
+            if let Progress::GivenUp(since) = progress
+                && now.duration_since(*since) < TRY_AGAIN_AFTER
             {
                 self.0.insert(uid.clone(), *progress);
             }
         }
-        let mut verdict = Verdict::default();
+        let mut resolution = Resolution::default();
         let optional = cache.workloads().filter(|workload| workload.is_optional());
         let used: BTreeSet<&str> =
             optional.filter_map(|burst| cache.catalog.cluster_queue_of(burst)).collect();
         let contended = &cache.catalog.contended;
         let could_be_helped = |waiting: &Workload| waiting.is_in_line() && !waiting.is_optional();
         if (used.is_empty() && contended.is_empty()) || !cache.workloads().any(could_be_helped) {
-            return verdict;
+            return resolution;
         }
         let is_concerned = |queue: &ClusterQueue| {
             used.contains(queue.meta.name.as_str()) || contended.contains_key(&queue.meta.name)
@@ -97,9 +99,9 @@ impl Contention {
         let forest = Forest::new(cache);
         let trees = forest.trees().iter().filter(|tree| tree.queues().any(is_concerned));
         for pool in Pool::all(trees, cache) {
-            self.settle(&pool, &before, now, &mut verdict);
+            self.settle(&pool, &before, now, &mut resolution);
         }
-        verdict
+        resolution
     }
 
     /// Makes room for one Workload at a time, since each changes what the next one lacks.
@@ -108,46 +110,58 @@ impl Contention {
         pool: &Pool,
         before: &BTreeMap<String, Progress>,
         now: Timestamp,
-        verdict: &mut Verdict,
+        resolution: &mut Resolution,
     ) {
-        let is_open = |waiting: &Waiting| !self.0.contains_key(&waiting.workload.meta.uid);
-        let mut line: Vec<Waiting> = pool.line();
-        line.retain(is_open);
-        let found = line.into_iter().take(MOST_TRIALS).find_map(|waiting| {
-            let earlier = before.get(&waiting.workload.meta.uid).copied();
-            let victims = pool.victims(waiting)?;
+        let mut line = pool.line();
+        // Skip the Workloads that we have given up on.
+        line.retain(|contender| !self.0.contains_key(&contender.workload.meta.uid));
+        for contender in line.into_iter().take(MOST_TRIALS) {
+            let uid = &contender.workload.meta.uid;
+            let earlier = before.get(uid).copied();
+            let Some(victims) = pool.victims(contender) else { continue };
             let has_waited = |since: Timestamp, time| now.duration_since(since) >= time;
             let progress = match earlier {
-                // It fits, or will, with no help from us.
+                // The Workload fits, or will, with no help from us.
                 None | Some(Progress::Short(_) | Progress::GivenUp(_)) if victims.is_empty() => {
-                    return None;
+                    continue;
                 }
                 None | Some(Progress::GivenUp(_)) => Progress::Short(now),
                 Some(Progress::Short(since)) if !has_waited(since, KUEUES_TURN) => {
                     Progress::Short(since)
                 }
-                Some(_) if !victims.is_empty() || !pool.fits_now(waiting) => Progress::MakingRoom,
+                Some(_) if !victims.is_empty() || !pool.fits_now(contender) => Progress::MakingRoom,
                 Some(Progress::HasRoom(since)) if has_waited(since, PATIENCE) => {
                     Progress::GivenUp(now)
                 }
                 Some(Progress::HasRoom(since)) => Progress::HasRoom(since),
                 Some(_) => Progress::HasRoom(now),
             };
-            Some((waiting.workload, victims, progress))
-        });
-        let Some((waiting, victims, progress)) = found else { return };
-        self.0.insert(waiting.meta.uid.clone(), progress);
-        if matches!(progress, Progress::Short(_) | Progress::GivenUp(_)) {
+            self.0.insert(uid.clone(), progress);
+            if matches!(progress, Progress::MakingRoom | Progress::HasRoom(_)) {
+                resolution.make_room(pool, contender.workload, &victims, now);
+            }
             return;
         }
+    }
+}
+
+impl Resolution {
+    /// Evicts the victims, and keeps the pool's optional bursts from taking the freed quota.
+    fn make_room(
+        &mut self,
+        pool: &Pool,
+        waiting: &Workload,
+        victims: &[&Workload],
+        now: Timestamp,
+    ) {
         let name = format!("{}/{}", waiting.meta.namespace, waiting.meta.name);
-        verdict
-            .contended
-            .extend(pool.now.queues().map(|queue| (queue.meta.name.clone(), name.clone())));
+        for queue in pool.charged.queues() {
+            self.contended.insert(queue.meta.name.clone(), name.clone());
+        }
         let message = format!("{GIVES_WAY_TO}{name}, which is waiting for its quota");
         let evicted = Condition::new(ConditionType::EVICTED, true, "Preempted", message);
         let writes = victims.iter().map(|burst| Write::condition(burst, evicted.clone(), now));
-        verdict.evictions.extend(Step::batch(Action::GiveWay, writes));
+        self.evictions.extend(Step::batch(Action::GiveWay, writes));
     }
 }
 

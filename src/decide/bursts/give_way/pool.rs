@@ -1,4 +1,4 @@
-//! One tree of queues: who waits in it, and which optional bursts stand in their way.
+//! One tree of queues: the Workloads that wait there, and the optional bursts in their way.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -12,24 +12,24 @@ use crate::model::catalog::Catalog;
 
 pub struct Pool<'a> {
     catalog: &'a Catalog,
-    /// As Kueue charges it.
-    pub now: Tree<'a>,
-    /// Once what is evicted or deleted has left.
-    soon: Tree<'a>,
-    /// Those that are staying, in the order in which they give way.
-    optional: Vec<Holder<'a>>,
-    /// By ClusterQueue.
+    /// The tree with all that Kueue charges to its queues.
+    pub charged: Tree<'a>,
+    /// The same tree without the Workloads that are being evicted or deleted.
+    staying: Tree<'a>,
+    /// The optional bursts in `staying`, in the order in which they give way.
+    optional: Vec<OptionalBurst<'a>>,
+    /// The waiting Workloads that are not optional bursts, by ClusterQueue.
     pending: BTreeMap<&'a str, Vec<&'a Workload>>,
 }
 
-struct Holder<'a> {
+struct OptionalBurst<'a> {
     burst: &'a Workload,
     queue: &'a ClusterQueue,
     charge: ByFlavor,
 }
 
 #[derive(Clone, Copy)]
-pub struct Waiting<'a> {
+pub struct Contender<'a> {
     pub workload: &'a Workload,
     queue: &'a ClusterQueue,
 }
@@ -43,8 +43,13 @@ impl<'a> Pool<'a> {
             homes.extend(
                 tree.queues().map(|queue| (queue.meta.name.as_str(), (pools.len(), queue))),
             );
-            let (optional, pending) = Default::default();
-            pools.push(Self { catalog, now: tree.clone(), soon: tree.clone(), optional, pending });
+            pools.push(Self {
+                catalog,
+                charged: tree.clone(),
+                staying: tree.clone(),
+                optional: Vec::new(),
+                pending: BTreeMap::new(),
+            });
         }
         for workload in cache.workloads() {
             let home = catalog.cluster_queue_of(workload).and_then(|name| homes.get(name));
@@ -56,7 +61,7 @@ impl<'a> Pool<'a> {
         }
         for pool in &mut pools {
             // The smallest first, so that a small shortfall costs few workers.
-            pool.optional.sort_by_key(|Holder { burst, .. }| {
+            pool.optional.sort_by_key(|OptionalBurst { burst, .. }| {
                 let pods: u32 = burst.spec.pod_sets.iter().map(|set| burst.held(set)).sum();
                 (burst.priority(), pods, Reverse(burst.reserved_at()))
             });
@@ -70,30 +75,33 @@ impl<'a> Pool<'a> {
             self.pending.entry(name).or_default().push(workload);
         } else if workload.uses_quota() {
             let charge = workload.charge_by_flavor();
-            self.now.charge(name, &charge);
+            self.charged.charge(name, &charge);
             if !workload.is_revoked() {
-                self.soon.charge(name, &charge);
+                self.staying.charge(name, &charge);
                 if workload.is_optional() {
-                    self.optional.push(Holder { burst: workload, queue, charge });
+                    self.optional.push(OptionalBurst { burst: workload, queue, charge });
                 }
             }
         }
     }
 
-    /// Those that Kueue would admit if it had the quota, and that are small enough for that.
-    pub fn line(&self) -> Vec<Waiting<'a>> {
-        let mut without_optional = self.soon.clone();
+    /// The waiting Workloads that lack only quota, and might fit without the optional bursts.
+    pub fn line(&self) -> Vec<Contender<'a>> {
+        let mut without_optional = self.staying.clone();
         for holder in &self.optional {
             without_optional.give_back(&holder.queue.meta.name, &holder.charge);
         }
         let mut line = Vec::new();
-        for queue in self.now.queues().filter(|queue| queue.spec.stop_policy == StopPolicy::None) {
+        for queue in
+            self.charged.queues().filter(|queue| queue.spec.stop_policy == StopPolicy::None)
+        {
             let pending = self.pending.get(queue.meta.name.as_str()).into_iter().flatten().copied();
             let weighed: Vec<&Workload> = if !queue.is_strict_fifo() {
-                // Kueue may leave one unanswered that is like another, and that one stands for it.
+                // Kueue may not try a Workload that is like one it has refused. The refused
+                // Workload stands for both.
                 pending.filter(|workload| workload.refusal().is_some()).collect()
             } else if queue.shares_admission_fairly() {
-                // Its first in line goes by past usage, which only Kueue knows.
+                // The order of this queue depends on past usage, which only Kueue knows.
                 Vec::new()
             } else {
                 let candidates = pending.filter(|workload| self.may_be_admitted(workload, queue));
@@ -105,7 +113,7 @@ impl<'a> Pool<'a> {
                     && !workload.is_refused_for_more_than_quota()
                     && self.may_be_admitted(workload, queue)
                 {
-                    line.push(Waiting { workload, queue });
+                    line.push(Contender { workload, queue });
                 }
             }
         }
@@ -118,16 +126,17 @@ impl<'a> Pool<'a> {
             && queue.selects(&self.catalog.namespace_labels(&workload.meta.namespace))
     }
 
-    pub fn fits_now(&self, Waiting { workload, queue }: Waiting) -> bool {
-        self.fits(&workload.at_minimum(), queue, &self.now)
+    pub fn fits_now(&self, Contender { workload, queue }: Contender) -> bool {
+        self.fits(&workload.at_minimum(), queue, &self.charged)
     }
 
     fn fits(&self, workload: &Workload, queue: &ClusterQueue, tree: &Tree) -> bool {
         matches!(Fit::for_workload(workload, queue, tree, self.catalog), Fit::Now(_))
     }
 
-    /// The bursts that must go for it, besides what is leaving. `None` if all of them would not do.
-    pub fn victims(&self, Waiting { workload, queue }: Waiting) -> Option<Vec<&'a Workload>> {
+    /// The optional bursts that must go for the contender to fit, besides what is already leaving.
+    /// `None` if evicting all that may be evicted would not be enough.
+    pub fn victims(&self, Contender { workload, queue }: Contender) -> Option<Vec<&'a Workload>> {
         let may_have_part = workload.spec.pod_sets.iter().any(|set| set.min_count.is_some());
         match self.victims_for(workload, queue) {
             None if may_have_part => self.victims_for(&workload.at_minimum(), queue),
@@ -136,11 +145,12 @@ impl<'a> Pool<'a> {
     }
 
     fn victims_for(&self, workload: &Workload, queue: &ClusterQueue) -> Option<Vec<&'a Workload>> {
-        let mut tree = self.soon.clone();
+        let mut tree = self.staying.clone();
         if self.fits(workload, queue, &tree) {
             return Some(Vec::new());
         }
-        // In such a queue a burst may wait with 1 less than its priority, so as not to preempt by age.
+        // Where Kueue preempts by age, a burst may wait with a priority that is lowered by 1, so
+        // that the burst does not preempt by age. Compare by the priority before that.
         let may_be_lowered = workload.is_burst() && queue.spec.preemption.goes_by_age();
         let priority = workload.priority().saturating_add(may_be_lowered.into());
         let mut taken = Vec::new();
@@ -156,7 +166,7 @@ impl<'a> Pool<'a> {
         }
         // Spare as many as possible, beginning with those that give way last.
         let mut victims = Vec::new();
-        for Holder { burst, queue: home, charge } in taken.into_iter().rev() {
+        for OptionalBurst { burst, queue: home, charge } in taken.into_iter().rev() {
             tree.charge(&home.meta.name, charge);
             if !self.fits(workload, queue, &tree) {
                 tree.give_back(&home.meta.name, charge);
@@ -167,8 +177,9 @@ impl<'a> Pool<'a> {
     }
 }
 
-/// Within its nominal quota, a queue's workers give way to no other queue.
-fn borrows(Holder { queue, charge, .. }: &Holder, tree: &Tree) -> bool {
+/// Whether the burst holds a resource that its queue borrows. Only such a burst gives way to
+/// another queue.
+fn borrows(OptionalBurst { queue, charge, .. }: &OptionalBurst, tree: &Tree) -> bool {
     let borrowed = tree.used(&queue.meta.name).beyond(&queue.nominal());
     charge.iter().any(|(flavor, resource, _)| borrowed.get(flavor, resource) > Quantity::ZERO)
 }
@@ -183,7 +194,8 @@ fn most_free(tree: &Tree, queue: &ClusterQueue) -> Resources {
     total
 }
 
-/// A quick way to rule out most of a long queue.
+/// Whether the Workload at its smallest needs more than `free`. This quickly rules out most of a
+/// long queue.
 fn exceeds(workload: &Workload, free: &Resources) -> bool {
     let least_of_set = |set: &PodSet| {
         let pods = set.min_count.unwrap_or(set.count);

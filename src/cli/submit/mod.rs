@@ -23,13 +23,9 @@ use super::Connection;
 use super::output::{self, Format};
 use crate::client::ApiClient;
 use crate::model::api::{Kind, Ray, short_hash};
-use follow::Ending;
+use follow::{Ending, hint, see_through};
 use inputs::Sources;
 use job::{Flags, Submission};
-
-/// What a shell reports for a program that SIGINT or SIGPIPE has ended.
-const INTERRUPTED: u8 = 130;
-const PIPE_CLOSED: u8 = 141;
 
 #[derive(Args)]
 pub struct Options {
@@ -69,7 +65,7 @@ pub async fn submit(options: &Options) -> anyhow::Result<ExitCode> {
     let queue = choose_queue(&api, &namespace, submission.queue()).await?;
     check_priority_classes(&api, &submission.priority_classes()).await?;
     submission.direct_to(Some(&namespace), &queue);
-    // From here, Ctrl-C waits its turn: it must not part a job from its files.
+    // Hold back Ctrl-C until both the job and its ConfigMap exist.
     let mut interrupt = pin!(maybe_done(tokio::signal::ctrl_c()));
     let _listens_once_polled = futures::poll!(&mut interrupt);
     let job = create(&api, &namespace, submission).await?;
@@ -84,31 +80,6 @@ pub async fn submit(options: &Options) -> anyhow::Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// How the job ended, or the exit code if its user detached first.
-async fn see_through(
-    api: &ApiClient,
-    job: &Ray,
-    only_until_accepted: bool,
-    interrupt: impl Future,
-) -> anyhow::Result<Result<Ending, ExitCode>> {
-    let code = tokio::select! {
-        ending = follow::follow(api, job, only_until_accepted) => match ending {
-            Err(error) if output::is_closed_pipe(&error) => PIPE_CLOSED,
-            other => return other.map(Ok),
-        },
-        _ = interrupt => INTERRUPTED,
-    };
-    output::inform(&format!("Detached; {job} goes on. {}", hint(job)));
-    Ok(Err(code.into()))
-}
-
-fn hint(job: &Ray) -> String {
-    let (namespace, name) = (&job.meta.namespace, &job.meta.name);
-    format!(
-        "See: rayquota status -n {namespace} rayjob/{name}, or rayquota logs -n {namespace} {name} -f"
-    )
 }
 
 /// A mistyped class would leave the job outside its queue.
@@ -159,7 +130,7 @@ async fn choose_queue(
 
 /// The job comes first, so that its files never exist without an owner.
 async fn create(api: &ApiClient, namespace: &str, submission: Submission) -> anyhow::Result<Ray> {
-    // Without this, a misspelled field in a file would be dropped in silence.
+    // Without `Strict`, the API server would drop a misspelled field in silence.
     let path = Kind::RayJob.path(namespace) + "?fieldValidation=Strict";
     let stored: Value =
         api.post(&path, &submission.job).await.context("cannot create the RayJob")?;
@@ -180,7 +151,7 @@ async fn create(api: &ApiClient, namespace: &str, submission: Submission) -> any
     Ok(job)
 }
 
-/// Returns a sentence on how it went.
+/// Deletes the job, and returns a sentence that tells the user whether that worked.
 async fn remove(api: &ApiClient, job: &Ray) -> String {
     let options =
         json!({"preconditions": {"uid": job.meta.uid}, "propagationPolicy": "Background"});

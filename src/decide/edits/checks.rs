@@ -26,7 +26,7 @@ impl Review<'_> {
     }
 
     fn faults(&self, ray: &Ray) -> Vec<Fault> {
-        let sets = pod_sets(ray, &self.context.rules(ray));
+        let sets = pod_sets(ray, &self.context.pod_set_rules(ray));
         faults(ray, &sets, self.context.catalog.versions.pod_set_limit)
     }
 
@@ -78,7 +78,7 @@ impl Review<'_> {
         if old.borrows_cluster() != self.object.borrows_cluster() {
             return Err(Refusal::ClusterSelectorChanged(old.target()));
         }
-        let rules = self.context.rules(old);
+        let rules = self.context.pod_set_rules(old);
         let requests = |job: &Ray| submitter_set(job, &rules).map(|set| set.total());
         if old.borrows_cluster()
             && (requests(old) != requests(&self.object) || self.submitter_growth(old).is_some())

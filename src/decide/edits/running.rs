@@ -8,7 +8,7 @@ use crate::model::claim::{Context, suspend};
 use crate::model::podsets::{Growth, growth, pod_sets, submitter_set};
 
 fn growth_of_spec(old: &Ray, new: &Ray, context: &Context) -> Vec<Growth> {
-    let rules = context.rules(old);
+    let rules = context.pod_set_rules(old);
     growth(&pod_sets(&suspend::unplaced(old), &rules), &pod_sets(new, &rules))
 }
 
@@ -24,7 +24,7 @@ impl Review<'_> {
         reserved.retain(|workload| {
             workload.has_reservation() && !workload.is_burst() && workload.pod_set(set).is_some()
         });
-        let mut wanted = pod_sets(&self.object, &self.context.rules(old));
+        let mut wanted = pod_sets(&self.object, &self.context.pod_set_rules(old));
         wanted.retain(|wanted| wanted.name == *set);
         // The number of workers is judged apart from their size.
         let counts_matter = Role::named(set).is_some();
@@ -81,7 +81,7 @@ impl Review<'_> {
     }
 
     pub(super) fn submitter_growth(&self, old: &Ray) -> Option<Growth> {
-        let rules = self.context.rules(old);
+        let rules = self.context.pod_set_rules(old);
         let [before, after] =
             [&suspend::unplaced(old), &self.object].map(|job| submitter_set(job, &rules));
         growth(before.as_slice(), after.as_slice()).pop()

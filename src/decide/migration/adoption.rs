@@ -83,7 +83,8 @@ fn added_by_kueue(workload: &Workload, template: &Template) -> Placement {
             || key == keys::QUOTA_GATE
             || updates().any(|update| sets_it(&update.placement))
     };
-    let (meta, spec) = (template.meta(), &template.spec);
+    let meta = template.meta();
+    let spec = &template.spec;
     let gates = spec.scheduling_gates.iter().map(|gate| gate.name.clone());
     Placement {
         labels: meta.labels.only(is_added),

@@ -2,12 +2,12 @@
 
 use serde_json::Value;
 
-use super::queue::part;
+use super::json::decode_field;
 use super::{DecodeError, PodSpec, Resources, items};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Limits {
-    /// For each container.
+    /// The requests that a container gets where it states none.
     pub default_requests: Resources,
     pub container_minimum: Resources,
     pod_minimum: Resources,
@@ -18,12 +18,13 @@ impl Limits {
         let mut limits = Self::default();
         for limit in items(&spec["limits"]) {
             if limit["type"] == "Pod" {
-                limits.pod_minimum.raise_to(&part(&limit["min"])?);
+                limits.pod_minimum.raise_to(&decode_field(&limit["min"])?);
             } else if limit["type"] == "Container" {
-                limits.container_minimum.raise_to(&part(&limit["min"])?);
-                // The API server fills `defaultRequest` in this order; a file may not have been there yet.
+                limits.container_minimum.raise_to(&decode_field(&limit["min"])?);
+                // The API server fills `defaultRequest` from these fields, in this order. A
+                // LimitRange that is read from a file has not been through the API server.
                 for field in ["defaultRequest", "default", "max", "min"] {
-                    limits.default_requests.fill_from(&part(&limit[field])?);
+                    limits.default_requests.fill_from(&decode_field(&limit[field])?);
                 }
             }
         }

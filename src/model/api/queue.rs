@@ -8,6 +8,7 @@ use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::json::decode_field;
 use super::{
     ByFlavor, DecodeError, Kind, Limits, Meta, Quantity, Resources, StringMap, decode, items, keys,
 };
@@ -22,7 +23,7 @@ pub enum Setting {
     },
     LimitRange(Box<Limits>),
     LocalQueue(LocalQueue),
-    /// The spec alone, since the status changes with each admission.
+    /// Only the spec is kept here, since the status changes with each admission.
     ClusterQueue(Box<ClusterQueueSpec>),
     Cohort(Cohort),
     Flavor(Flavor),
@@ -41,7 +42,7 @@ pub struct LocalQueue {
     pub stop_policy: StopPolicy,
     #[serde(skip)]
     pub uid: String,
-    /// The annotation's text, which may not be a duration.
+    /// The text of the idle-timeout annotation, which may not be a valid duration.
     #[serde(skip)]
     pub idle_timeout: Option<String>,
 }
@@ -89,7 +90,7 @@ pub struct ClusterQueueSpec {
     pub stop_policy: StopPolicy,
     pub preemption: Preemption,
     flavor_fungibility: Value,
-    /// v1beta1 has the other name.
+    /// In v1beta1 this field is called `cohort`.
     #[serde(alias = "cohort")]
     pub cohort_name: String,
     pub admission_checks_strategy: Option<Value>,
@@ -127,7 +128,7 @@ pub struct ResourceQuota {
 }
 
 impl ClusterQueue {
-    /// With no `namespaceSelector`, it admits from no namespace.
+    /// Whether the queue admits from a namespace. With no `namespaceSelector`, it admits from none.
     pub fn selects(&self, namespace_labels: &BTreeMap<String, String>) -> bool {
         let selector = self.spec.namespace_selector.clone().map(Selector::try_from);
         matches!(selector, Some(Ok(selector)) if selector.matches(namespace_labels))
@@ -150,7 +151,7 @@ impl ClusterQueue {
         mode.is_some_and(|mode| mode == "UsageBasedAdmissionFairSharing")
     }
 
-    /// Whether it would sooner take a later flavor than borrow an earlier one.
+    /// Whether Kueue tries the queue's later flavors before it borrows an earlier one.
     pub fn avoids_borrowing(&self) -> bool {
         self.spec.flavor_fungibility["whenCanBorrow"] == "TryNextFlavor"
     }
@@ -163,7 +164,7 @@ impl ClusterQueue {
         self.spec.resource_groups.iter().any(|group| group.covers(resource))
     }
 
-    /// What its status says that it has reserved.
+    /// The amounts in `status.flavorsReservation`.
     pub fn reported_reservation(&self) -> ByFlavor {
         let amounts = items(&self.status["flavorsReservation"]).flat_map(|flavor| {
             items(&flavor["resources"]).filter_map(|each| {
@@ -230,7 +231,7 @@ impl FlavorQuota {
 impl Setting {
     pub fn decode(kind: Kind, json: &str) -> Result<(Meta, Self), DecodeError> {
         let whole: Value = decode(json)?;
-        let meta: Meta = part(&whole["metadata"])?;
+        let meta: Meta = decode_field(&whole["metadata"])?;
         let spec = &whole["spec"];
         let setting = match kind {
             Kind::Namespace => Self::Namespace {
@@ -242,22 +243,16 @@ impl Setting {
             Kind::LocalQueue => Self::LocalQueue(LocalQueue {
                 uid: meta.uid.clone(),
                 idle_timeout: meta.annotation(keys::IDLE_TIMEOUT).map(str::to_owned),
-                ..part(spec)?
+                ..decode_field(spec)?
             }),
-            Kind::Cohort => Self::Cohort(part(spec)?),
-            Kind::ResourceFlavor => Self::Flavor(part(spec)?),
-            Kind::AdmissionCheck => Self::CheckedBy(part(&spec["controllerName"])?),
+            Kind::Cohort => Self::Cohort(decode_field(spec)?),
+            Kind::ResourceFlavor => Self::Flavor(decode_field(spec)?),
+            Kind::AdmissionCheck => Self::CheckedBy(decode_field(&spec["controllerName"])?),
             _ => Self::Priority {
-                value: part(&whole["value"])?,
+                value: decode_field(&whole["value"])?,
                 global_default: whole["globalDefault"] == true,
             },
         };
         Ok((meta, setting))
     }
-}
-
-pub(super) fn part<T: Default + for<'de> Deserialize<'de>>(
-    value: &Value,
-) -> Result<T, DecodeError> {
-    Ok(Option::deserialize(value)?.unwrap_or_default())
 }

@@ -11,42 +11,30 @@ use std::thread::LocalKey;
 use serde::{Deserialize, Serialize};
 use weak_table::WeakValueHashMap;
 
-use super::PodSpec;
-
-/// Reads like a `T`. Changing it first makes a private copy.
+/// A `T` that equal values share. A change goes to a private copy.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(from = "T", bound(deserialize = "T: Pooled + Deserialize<'de>"))]
 pub struct Shared<T>(Arc<T>);
 
-/// By the hash of each value's text.
-type Pool<T> = RefCell<WeakValueHashMap<u64, Weak<T>>>;
+/// The values in use, by the hash of their text.
+pub type ValuePool<T> = RefCell<WeakValueHashMap<u64, Weak<T>>>;
 
 pub trait Pooled: Clone + PartialEq + 'static {
-    fn pool() -> &'static LocalKey<Pool<Self>>;
+    fn pool() -> &'static LocalKey<ValuePool<Self>>;
 
-    /// `1Ki` and `1024` are equal, but digests depend on the spelling, so they must not be shared.
+    /// Only values with the same text are shared. `1Ki` and `1024` are equal quantities, but a
+    /// Workload's digest depends on the spelling.
     fn text(&self) -> impl AsRef<[u8]>;
 }
 
 impl Pooled for String {
-    fn pool() -> &'static LocalKey<Pool<Self>> {
-        thread_local!(static POOL: Pool<String> = Pool::default());
+    fn pool() -> &'static LocalKey<ValuePool<Self>> {
+        thread_local!(static POOL: ValuePool<String> = ValuePool::default());
         &POOL
     }
 
     fn text(&self) -> impl AsRef<[u8]> {
         self
-    }
-}
-
-impl Pooled for PodSpec {
-    fn pool() -> &'static LocalKey<Pool<Self>> {
-        thread_local!(static POOL: Pool<PodSpec> = Pool::default());
-        &POOL
-    }
-
-    fn text(&self) -> impl AsRef<[u8]> {
-        serde_json::to_vec(self).unwrap_or_default()
     }
 }
 
@@ -56,12 +44,15 @@ impl<T: Pooled> From<T> for Shared<T> {
         hasher.write(value.text().as_ref());
         let key = hasher.finish();
         T::pool().with_borrow_mut(|pool| {
-            Self(pool.get(&key).filter(|pooled| **pooled == value).unwrap_or_else(|| {
-                // A clone has no spare capacity.
-                let first = Arc::new(value.clone());
-                pool.insert(key, Arc::clone(&first));
-                first
-            }))
+            if let Some(pooled) = pool.get(&key)
+                && *pooled == value
+            {
+                return Self(pooled);
+            }
+            // A clone has no spare capacity.
+            let first = Arc::new(value.clone());
+            pool.insert(key, Arc::clone(&first));
+            Self(first)
         })
     }
 }
@@ -86,6 +77,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::model::api::PodSpec;
 
     fn spec(memory: &str) -> Shared<PodSpec> {
         serde_json::from_value(json!({"overhead": {"memory": memory}})).unwrap()

@@ -2,10 +2,13 @@
 //!
 //! Leaving out `env`, commands and probes keeps Workloads small, and copies no passwords into them.
 
+use std::thread::LocalKey;
+
 use k8s_openapi::api::core::v1::Toleration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::shared::{Pooled, ValuePool};
 use super::{Meta, Quantity, Resources, Shared, StringMap, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -47,7 +50,7 @@ pub struct PodSpec {
     pub volumes: Vec<Volume>,
 }
 
-/// Of all sources, only claims limit where a pod can run.
+/// A volume's other sources are left out, since only a claim limits where a pod can run.
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -106,9 +109,21 @@ impl Template {
     }
 
     /// The template that an existing pod amounts to.
-    pub fn of_pod(meta: &Meta, spec: PodSpec) -> Self {
-        let (labels, annotations) = (meta.labels.clone(), meta.annotations.clone());
-        Self { metadata: Some(TemplateMeta { labels, annotations }), spec: spec.into() }
+    pub fn from_pod(meta: &Meta, spec: PodSpec) -> Self {
+        let metadata =
+            TemplateMeta { labels: meta.labels.clone(), annotations: meta.annotations.clone() };
+        Self { metadata: Some(metadata), spec: spec.into() }
+    }
+}
+
+impl Pooled for PodSpec {
+    fn pool() -> &'static LocalKey<ValuePool<Self>> {
+        thread_local!(static POOL: ValuePool<PodSpec> = ValuePool::default());
+        &POOL
+    }
+
+    fn text(&self) -> impl AsRef<[u8]> {
+        serde_json::to_vec(self).unwrap_or_default()
     }
 }
 
@@ -137,7 +152,8 @@ impl PodSpec {
     }
 
     fn container_requests(&self) -> Resources {
-        let (mut running, mut startup_peak) = (Resources::default(), Resources::default());
+        let mut running = Resources::default();
+        let mut startup_peak = Resources::default();
         for init in &self.init_containers {
             let mut alongside = init.resources.effective();
             alongside.add(&running);

@@ -4,15 +4,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::object::escaped;
-use super::{Condition, Kind, Meta, Pod, Template, Workload, WorkloadStatus};
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Target {
-    pub kind: Kind,
-    pub namespace: String,
-    pub name: String,
-}
+use super::{Condition, Kind, Meta, Pod, Target, Template, Workload, WorkloadStatus};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verb {
@@ -28,14 +20,14 @@ pub struct Write {
     pub verb: Verb,
     pub target: Target,
     pub body: Value,
-    /// The UID and version of the state that it replaces.
+    /// The UID and `resourceVersion` of the object as it was before this write.
     pub basis: Option<(String, u64)>,
 }
 
 /// How a write ended.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reply {
-    /// With the UID of the object, if the write created it.
+    /// Holds the object's UID if the write created the object.
     Applied(Option<String>),
     /// The object has changed or gone since we saw it.
     Outdated,
@@ -50,32 +42,6 @@ pub enum Read {
     Labelled { kind: Kind, namespace: String, key: &'static str, value: String },
 }
 
-impl Target {
-    pub fn new(kind: Kind, namespace: &str, name: &str) -> Self {
-        Self { kind, namespace: namespace.to_owned(), name: name.to_owned() }
-    }
-
-    pub fn for_object(kind: Kind, meta: &Meta) -> Self {
-        Self::new(kind, &meta.namespace, &meta.name)
-    }
-
-    /// From `Kind/name`, for the Ray kinds.
-    pub fn parse_ray(namespace: &str, text: &str) -> Option<Self> {
-        let (kind, name) = text.split_once('/')?;
-        Some(Self::new(Kind::find(Kind::RayJob.api_version(), kind)?, namespace, name))
-    }
-
-    pub fn path(&self) -> String {
-        format!("{}/{}", self.kind.path(&self.namespace), escaped(&self.name))
-    }
-}
-
-impl std::fmt::Display for Target {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}/{}", self.kind.name(), self.name)
-    }
-}
-
 impl Write {
     pub fn create(workload: &Workload) -> Self {
         let mut body = json!(workload);
@@ -86,7 +52,8 @@ impl Write {
 
     /// Changes only the fields that differ between two projections of one object.
     pub fn edit<T: Serialize>(kind: Kind, meta: &Meta, before: &T, after: &T) -> Self {
-        // Replacing the version makes a stale patch fail as a conflict; testing it would not.
+        // A stale patch that replaces `resourceVersion` fails as a conflict. One that uses a `test`
+        // operation would fail with another error.
         let guard = json!({"op": "replace", "path": "/metadata/resourceVersion", "value": meta.resource_version});
         let changes = difference(before, after).0.into_iter().map(|change| json!(change));
         let body = std::iter::once(guard).chain(changes).collect();
@@ -112,7 +79,7 @@ impl Write {
         Self::guarded(verb, kind, meta, body)
     }
 
-    /// A merge patch that holds for any version of one object.
+    /// A merge patch that applies to the object with this UID, whatever its `resourceVersion`.
     pub fn unversioned(target: Target, uid: &str, mut body: Value) -> Self {
         body["metadata"]["uid"] = uid.into();
         Self { verb: Verb::MergePatch, target, body, basis: None }
@@ -122,7 +89,8 @@ impl Write {
     pub fn status(workload: &Workload, change: impl FnOnce(&mut WorkloadStatus)) -> Self {
         let mut status = workload.status.clone();
         change(&mut status);
-        let (before, mut after) = (json!(workload.status), json!(status));
+        let before = json!(workload.status);
+        let mut after = json!(status);
         if let Some(fields) = after.as_object_mut() {
             fields.retain(|name, value| before[name] != *value);
         }

@@ -4,6 +4,7 @@ mod detach;
 mod doctor;
 mod files;
 mod layout;
+mod options;
 mod output;
 mod plan;
 mod run;
@@ -12,14 +13,11 @@ mod status;
 pub mod submit;
 mod usage;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::client::ApiClient;
-use crate::model::api::names::is_dns_label;
-use crate::model::config::{Config, Gates};
+pub use options::{ConfigOptions, Connection, Installation, namespace};
 
 /// Exact Kueue quota accounting for KubeRay
 #[derive(Parser)]
@@ -69,63 +67,6 @@ enum Command {
         /// The shell to write it for
         shell: clap_complete::Shell,
     },
-}
-
-#[derive(Args)]
-struct Connection {
-    /// The kubeconfig file [default: KUBECONFIG, ~/.kube/config, then the pod's ServiceAccount]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig context to use
-    #[arg(long)]
-    context: Option<String>,
-}
-
-impl Connection {
-    async fn open(&self) -> anyhow::Result<ApiClient> {
-        ApiClient::connect(self.kubeconfig.as_deref(), self.context.as_deref()).await
-    }
-}
-
-/// For the commands that look at an installed rayquota.
-#[derive(Args)]
-struct Installation {
-    #[command(flatten)]
-    connection: Connection,
-    /// The namespace that rayquota is installed in
-    #[arg(long, default_value = "rayquota-system", value_parser = namespace, value_name = "NAMESPACE")]
-    install_namespace: String,
-}
-
-fn namespace(name: &str) -> Result<String, &'static str> {
-    is_dns_label(name)
-        .then(|| name.to_owned())
-        .ok_or("a namespace has only lowercase letters, digits and dashes")
-}
-
-#[derive(Args)]
-struct ConfigOptions {
-    /// The configuration file
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// Feature gates, which beat those in the file
-    #[arg(long, value_name = "NAME=BOOL,...")]
-    feature_gates: Vec<Gates>,
-}
-
-impl ConfigOptions {
-    fn load(&self) -> anyhow::Result<Config> {
-        self.load_or(Config::default())
-    }
-
-    fn load_or(&self, fallback: Config) -> anyhow::Result<Config> {
-        let mut config = match &self.config {
-            None => fallback,
-            Some(path) => files::parse(path, Config::parse)?,
-        };
-        self.feature_gates.iter().for_each(|gates| config.feature_gates.override_with(gates));
-        Ok(config)
-    }
 }
 
 /// Runs the command that the process's arguments name.

@@ -1,35 +1,18 @@
-//! `rayquota run`: checks the installation, then wires the parts together.
+//! `rayquota run`: the controller's flags and its logging.
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
-use std::pin::pin;
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, bail};
 use clap::{Args, ValueEnum};
-use futures::future::join_all;
-use tokio::net::TcpListener;
-use tokio::sync::oneshot;
-use tokio::task::JoinSet;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use super::{ConfigOptions, Connection};
-use crate::client::ApiClient;
-use crate::client::watch::{self, Source};
-use crate::controller::endpoints;
-use crate::controller::http::serve;
-use crate::controller::leader::{self, Inbox};
-use crate::controller::lease::{self, Election};
+use super::options::{self, ConfigOptions, Connection};
 use crate::controller::listen::BindAddress;
-use crate::controller::startup::neighbours;
-use crate::controller::startup::preflight::{self, Subject};
-use crate::controller::state::State;
-use crate::controller::webhook::Webhook;
-use crate::controller::webhook::certificates::Certificates;
+use crate::controller::startup::replica::{self, ReplicaSettings};
 
 #[derive(Args)]
 pub struct Options {
@@ -38,11 +21,11 @@ pub struct Options {
     #[command(flatten)]
     config: ConfigOptions,
     /// The namespace that rayquota is installed in
-    #[arg(long, default_value = "rayquota-system", value_parser = super::namespace)]
+    #[arg(long, default_value = "rayquota-system", value_parser = options::namespace)]
     namespace: String,
     /// Who reserves the quota
-    #[arg(long, value_enum, default_value_t = Admission::Kueue)]
-    admission: Admission,
+    #[arg(long, value_enum, default_value_t = Admitter::Kueue)]
+    admission: Admitter,
     /// Where the webhook listens
     #[arg(long, default_value = ":9443", value_name = "[IP]:PORT")]
     webhook_bind_address: BindAddress,
@@ -67,7 +50,7 @@ pub struct Options {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Admission {
+enum Admitter {
     Kueue,
     /// A small built-in scheduler, for clusters that have Kueue's CRDs and no Kueue
     Embedded,
@@ -88,131 +71,17 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
 pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let config = options.config.load()?;
     start_logging(&options);
-    let mut stop = pin!(stop_signal()?);
-    let state = Arc::new(State::new(options.connection.open().await?, config)?);
-    let (inbox, mut tasks) = (Arc::new(Inbox::default()), JoinSet::new());
-    let listener = bind(options.webhook_bind_address, "the webhook")?;
-    let identity = lease::identity(listener.local_addr()?);
-    let (webhook, acceptor) = tokio::select! {
-        started = start(&options, &state, &inbox, &mut tasks) => started?,
-        () = &mut stop => return Ok(ExitCode::SUCCESS),
+    let settings = ReplicaSettings {
+        namespace: options.namespace,
+        is_embedded: options.admission == Admitter::Embedded,
+        webhook_address: options.webhook_bind_address,
+        webhook_cert_dir: options.webhook_cert_dir,
+        metrics_address: options.metrics_bind_address,
+        health_address: options.health_probe_bind_address,
+        shutdown_delay: options.shutdown_delay,
     };
-    let mut election = Election::new(Arc::clone(&state), &options.namespace, identity);
-    election.campaign().await;
-    state.set_ready(true);
-    tracing::info!(accounts_for_cleanup = state.config.accounts_for_cleanup(), "ready");
-
-    let until_stopped = async {
-        let admits = options.admission == Admission::Embedded;
-        tokio::select! {
-            () = election.lead(async || leader::run(&state, &inbox, admits).await) => {}
-            () = stop => {}
-        }
-        state.set_ready(false);
-        tokio::join!(election.resign(), tokio::time::sleep(options.shutdown_delay));
-    };
-    let handler = move |request| Arc::clone(&webhook).handle(request);
-    tokio::select! {
-        () = serve(listener, Some(acceptor), handler, until_stopped) => Ok(ExitCode::SUCCESS),
-        ended = tasks.join_next() => bail!("a task that should run for ever ended: {ended:?}"),
-    }
-}
-
-#[cfg(not(unix))]
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    Ok(async { drop(tokio::signal::ctrl_c().await) })
-}
-
-#[cfg(unix)]
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
-}
-
-/// Starts what every replica runs.
-async fn start(
-    options: &Options,
-    state: &Arc<State>,
-    inbox: &Arc<Inbox>,
-    tasks: &mut JoinSet<()>,
-) -> anyhow::Result<(Arc<Webhook>, tokio_rustls::TlsAcceptor)> {
-    let listener = bind(options.health_probe_bind_address, "the probes")?;
-    tasks.spawn(endpoints::serve_probes(listener, Arc::clone(state)));
-    let listener = bind(options.metrics_bind_address, "the metrics")?;
-    tasks.spawn(endpoints::serve_metrics(listener, Arc::clone(state)));
-
-    let (api, is_embedded) = (&state.api.patient(), options.admission == Admission::Embedded);
-    let own_username = preflight::own_username(api).await?;
-    check_installation(api, &own_username, &options.namespace, is_embedded).await?;
-    let (versions, settings) = neighbours::discover(api).await?;
-    // Not a reason to stop: the webhook fails closed, so that would block every Ray object.
-    versions.faults().iter().for_each(|fault| tracing::error!("{fault}"));
-    versions.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
-    Arc::make_mut(&mut state.cache.write().catalog).versions = versions;
-    Arc::make_mut(&mut state.cache.write().catalog).kueue = settings;
-    let certificates =
-        Certificates::start(api.clone(), &options.namespace, options.webhook_cert_dir.clone())
-            .await?;
-    let acceptor = certificates.acceptor()?;
-    tasks.spawn(certificates.keep_fresh());
-    fill_cache(state, is_embedded, inbox, tasks).await;
-    Ok((Arc::new(Webhook::new(Arc::clone(state), own_username)), acceptor))
-}
-
-async fn check_installation(
-    api: &ApiClient,
-    user: &str,
-    namespace: &str,
-    is_embedded: bool,
-) -> anyhow::Result<()> {
-    let mut faults = preflight::missing_crds(api).await?;
-    let missing =
-        preflight::missing_permissions(api, Subject::Caller, namespace, is_embedded).await?;
-    faults.extend(preflight::describe_missing(user, &missing, is_embedded));
-    if is_embedded
-        && neighbours::kueue_namespace(api)
-            .await
-            .or_else(|error| if missing.is_empty() { Err(error) } else { Ok(None) })?
-            .is_some()
-    {
-        faults.push("Kueue is installed, and two schedulers would give the same quota out twice; drop --admission=embedded".to_owned());
-    }
-    if !faults.is_empty() {
-        bail!("{}", faults.join(". Also, "));
-    }
-    Ok(())
-}
-
-/// Starts the watches, and returns when each has listed what there is.
-async fn fill_cache(
-    state: &Arc<State>,
-    is_embedded: bool,
-    inbox: &Arc<Inbox>,
-    tasks: &mut JoinSet<()>,
-) {
-    let lists = Source::all(!is_embedded).into_iter().map(|source| {
-        let ((filled, is_filled), state, inbox) =
-            (oneshot::channel(), Arc::clone(state), Arc::clone(inbox));
-        tasks.spawn(async move {
-            watch::follow(&state.api, &state.cache, source, None, filled, |touched| {
-                inbox.report(touched)
-            })
-            .await
-        });
-        is_filled
-    });
-    join_all(lists.collect::<Vec<_>>()).await;
-}
-
-fn bind(address: BindAddress, what: &str) -> anyhow::Result<TcpListener> {
-    address.listen().with_context(|| format!("cannot listen on {} for {what}", address.preferred))
+    replica::run(&settings, config, options.connection.open()).await?;
+    Ok(ExitCode::SUCCESS)
 }
 
 fn start_logging(options: &Options) {

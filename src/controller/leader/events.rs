@@ -135,6 +135,23 @@ impl Events {
     }
 }
 
+/// Keeps an event that still holds from being sent on every probe.
+#[derive(Default)]
+pub struct StandingEvent {
+    sent: Option<Event>,
+    repeat_at: Timestamp,
+}
+
+impl StandingEvent {
+    pub fn publish(&mut self, events: &Events, regarding: &Regarding, event: &Event) {
+        if self.repeat_at <= Timestamp::now() || self.sent.as_ref() != Some(event) {
+            self.sent = Some(event.clone());
+            self.repeat_at = regarding.next_repeat(Timestamp::now());
+            events.publish_once(Some(regarding), event);
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::Inbox;
+use super::inbox::Inbox;
 use super::reconcile::{Memo, Reconciler};
 use crate::decide::bursts::give_way::Contention;
 use crate::model::cache::Cache;

@@ -1,51 +1,32 @@
 //! Watches fill every replica's cache. On the leader, each claim that they touch is decided on,
 //! and its step is written.
 
-mod drain;
 mod embedded;
 mod events;
 mod give_way;
-mod idle;
+mod idle_timeouts;
+mod inbox;
+mod prober;
 mod reconcile;
 mod rejected;
+mod schedule;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::pin::pin;
 use std::sync::Arc;
 
-use futures::channel::mpsc::{UnboundedSender, unbounded};
+use futures::channel::mpsc::unbounded;
 use futures::stream::{FuturesUnordered, StreamExt};
-use kube::runtime::scheduler::{ScheduleRequest, scheduler};
-use parking_lot::Mutex;
-use tokio::sync::Notify;
+use kube::runtime::scheduler::scheduler;
 use tokio::time::Instant;
 
 use super::metering;
 use super::state::State;
 use crate::model::claim::ClaimId;
+pub use inbox::Inbox;
 use reconcile::{Memo, Reconciler};
 
 const CONCURRENCY: usize = 16;
-
-/// Where the watches report. While another replica leads, it keeps nothing.
-#[derive(Default)]
-pub struct Inbox {
-    requests: Mutex<Option<UnboundedSender<ScheduleRequest<ClaimId>>>>,
-    changed: Notify,
-}
-
-impl Inbox {
-    pub fn report(&self, touched: BTreeSet<ClaimId>) {
-        self.changed.notify_one();
-        touched.into_iter().for_each(|id| self.schedule(id, Instant::now()));
-    }
-
-    fn schedule(&self, message: ClaimId, run_at: Instant) {
-        if let Some(requests) = &*self.requests.lock() {
-            requests.unbounded_send(ScheduleRequest { message, run_at }).ok();
-        }
-    }
-}
 
 /// All that only the leader does. It runs until it is dropped.
 pub async fn run(state: &Arc<State>, inbox: &Inbox, admits: bool) {
@@ -60,8 +41,7 @@ pub async fn run(state: &Arc<State>, inbox: &Inbox, admits: bool) {
     };
     tokio::join!(
         reconcile_claims(&reconciler, inbox),
-        drain::run(&reconciler),
-        idle::run(&reconciler),
+        prober::run(&reconciler),
         rejected::run(&reconciler),
         give_way::run(&reconciler, inbox, contention),
         admission

@@ -31,7 +31,7 @@ use crate::model::api::{
 use crate::model::cache::Cache;
 use crate::model::claim::{ClaimId, DEFAULT_PRIORITY_CLASS, DEFAULT_QUEUE};
 use intake::{BadRequest, Intake};
-use protocol::{Admission, Denial, Verdict};
+use protocol::{Denial, ReviewRequest, Verdict};
 
 /// Bounds the decoded objects that are held while lookups are under way.
 const CONCURRENCY: usize = 64;
@@ -55,7 +55,7 @@ impl Webhook {
     ) -> Response {
         let (head, body) = request.into_parts();
         let mut response = match self.answer(head.uri.path(), body).await {
-            Ok(review) => respond(StatusCode::OK, "application/json", review),
+            Ok(reply) => respond(StatusCode::OK, "application/json", reply),
             Err(why) => text(why.status(), why.to_string()),
         };
         // We are stopping, and the API server would use this connection until it broke.
@@ -73,44 +73,44 @@ impl Webhook {
         let body = self.intake.receive(body).await?;
         let _turn = self.turns.acquire().await;
         let began = Instant::now();
-        let admission = Admission::parse(body.as_ref()).map_err(BadRequest::NotAReview)?;
-        let kind = admission.kind();
-        let Admission { uid, namespace, name, .. } = &admission;
+        let review = ReviewRequest::parse(body.as_ref()).map_err(BadRequest::NotAReview)?;
+        let kind = review.kind();
+        let ReviewRequest { uid, namespace, name, .. } = &review;
         let span = tracing::info_span!("review", kind = kind.map(Kind::name), namespace, name, uid);
-        let review = async {
-            match (kind, admission.object, admission.old_object) {
+        let deciding = async {
+            match (kind, review.object, review.old_object) {
                 (Some(Kind::Job), Some(job), _) => self.review_job(job.get(), namespace).await,
                 (Some(kind), Some(new), _) if kind.is_ray() => {
-                    self.review_ray(kind, new.get(), &admission).await
+                    self.review_ray(kind, new.get(), &review).await
                 }
                 (Some(Kind::RayCluster), None, Some(old)) => {
-                    self.review_deletion(old.get(), &admission, path).await
+                    self.review_deletion(old.get(), &review, path).await
                 }
                 _ => Ok(Default::default()),
             }
         };
-        let verdict = review.instrument(span.clone()).await;
+        let verdict = deciding.instrument(span.clone()).await;
         let result = if verdict.is_ok() { "allowed" } else { "refused" };
         tracing::debug!(parent: &span, result, "reviewed");
         let (metrics, kind) = (&self.state.metrics, kind.map_or("other", Kind::name));
         metrics.webhook_requests.with_label_values(&[kind, result]).inc();
-        let review = admission.answer(verdict).to_string();
+        let reply = review.answer(verdict).to_string();
         metrics.webhook_duration.with_label_values(&[kind]).observe(began.elapsed().as_secs_f64());
-        Ok(body.into_reply(review))
+        Ok(body.into_reply(reply))
     }
 
-    fn is_ours(&self, admission: &Admission) -> bool {
-        admission.user_info.username.as_ref() == Some(&self.own_username)
-            && admission.field_manager() == FIELD_MANAGER
+    fn is_ours(&self, review: &ReviewRequest) -> bool {
+        review.user_info.username.as_ref() == Some(&self.own_username)
+            && review.field_manager() == FIELD_MANAGER
     }
 
-    async fn review_ray(&self, kind: Kind, json: &str, admission: &Admission<'_>) -> Verdict {
-        if self.is_ours(admission) {
-            return Ok((admission.keeping_field_owners(), Vec::new()));
+    async fn review_ray(&self, kind: Kind, json: &str, review: &ReviewRequest<'_>) -> Verdict {
+        if self.is_ours(review) {
+            return Ok((review.keeping_field_owners(), Vec::new()));
         }
-        let namespace = &admission.namespace;
-        let old = admission.old_object.map(RawValue::get);
-        let mut change = Change::read(kind, old, json, admission.field_manager())?;
+        let namespace = &review.namespace;
+        let old = review.old_object.map(RawValue::get);
+        let mut change = Change::read(kind, old, json, review.field_manager())?;
         change.set_namespace(namespace);
         let (old, new) = (change.old.as_ref(), &change.new);
         if new.meta.is_terminating() && old.is_some() {
@@ -123,7 +123,7 @@ impl Webhook {
             None => Vec::new(),
         };
         let mut settings = self.settings_for(old, new).await?;
-        let dispatch = self.dispatch((old, new), admission, &mut settings).await?;
+        let dispatch = self.dispatch((old, new), review, &mut settings).await?;
         let context = self.state.context(&settings);
         let mut request = edits::Request::new(&change, parent.as_ref());
         request.dispatch = dispatch;
@@ -137,7 +137,7 @@ impl Webhook {
         if let Some(owner) =
             new.meta.any_controller().filter(|_| edits::asks_for_more(&request, &context))
         {
-            let found = wrapper::look_up(&self.state, owner, admission).await;
+            let found = wrapper::look_up(&self.state, owner, review).await;
             request.wrapper =
                 found.map_err(|error| Denial::Lookup(format!("the owner of {new}"), error))?;
         }
@@ -181,7 +181,7 @@ impl Webhook {
         Ok(settings)
     }
 
-    async fn review_deletion(&self, json: &str, admission: &Admission<'_>, path: &str) -> Verdict {
+    async fn review_deletion(&self, json: &str, review: &ReviewRequest<'_>, path: &str) -> Verdict {
         let claimed = Ray::decode(Kind::RayCluster, json)?;
         // Anyone may call, so only the stored object may say that it opted in.
         let stored = self.fetch(claimed.target()).await?;
@@ -189,11 +189,11 @@ impl Webhook {
         let Some(cluster) = stored.find(|stored| stored.meta.uid == claimed.meta.uid) else {
             return Ok(Default::default());
         };
-        let in_foreground = admission.is_in_foreground();
+        let in_foreground = review.is_in_foreground();
         let settings = self.state.cache.read().settings_only();
         match deletion::review_deletion(cluster, in_foreground, &self.state.context(&settings)) {
             Deletion::Allowed(warnings) => Ok((Default::default(), warnings)),
-            Deletion::Deferred { record: Some(write), message } if !admission.dry_run => {
+            Deletion::Deferred { record: Some(write), message } if !review.dry_run => {
                 Err(match self.write_for_api_server(&write, path).await {
                     Reply::Applied(_) => Denial::Deferred(message),
                     Reply::Outdated => Denial::Gone(cluster.target()),

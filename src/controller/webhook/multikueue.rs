@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::Webhook;
-use super::protocol::{Admission, Denial};
+use super::protocol::{Denial, ReviewRequest};
 use crate::decide::multikueue::edits::Dispatch;
 use crate::model::api::names::is_dns_subdomain;
 use crate::model::api::{Kind, Object, Ray, Target, keys};
@@ -14,11 +14,11 @@ impl Webhook {
     pub(super) async fn dispatch(
         &self,
         (old, new): (Option<&Ray>, &Ray),
-        admission: &Admission<'_>,
+        review: &ReviewRequest<'_>,
         settings: &mut Cache,
     ) -> Result<Dispatch, Denial> {
         let mut dispatch = Dispatch {
-            changes_spec: old.is_some_and(Ray::is_dispatched) && changes_spec(admission),
+            changes_spec: old.is_some_and(Ray::is_dispatched) && changes_spec(review),
             queue_dispatches: None,
         };
         let queue = new.queue().or(old.is_none().then_some(DEFAULT_QUEUE));
@@ -42,8 +42,8 @@ impl Webhook {
 }
 
 /// From the whole objects, since an edit of any field would be lost.
-fn changes_spec(admission: &Admission) -> bool {
-    let [old, new] = [admission.old_object, admission.object].map(|object| {
+fn changes_spec(review: &ReviewRequest) -> bool {
+    let [old, new] = [review.old_object, review.object].map(|object| {
         let mut spec = serde_json::from_str::<Value>(object?.get()).ok()?.get_mut("spec")?.take();
         spec.as_object_mut()?.retain(|field, _| field != "suspend" && field != "managedBy");
         Some(spec)

@@ -15,7 +15,7 @@ use crate::model::api::{DecodeError, Kind, Target};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Admission<'a> {
+pub struct ReviewRequest<'a> {
     pub uid: String,
     kind: GroupVersionKind,
     #[serde(default)]
@@ -60,12 +60,12 @@ pub enum Denial {
     Unrecorded(Target, String),
 }
 
-impl<'a> Admission<'a> {
+impl<'a> ReviewRequest<'a> {
     pub fn parse(body: &'a [u8]) -> serde_json::Result<Self> {
         #[derive(Deserialize)]
         struct Review<'a> {
             #[serde(borrow)]
-            request: Admission<'a>,
+            request: ReviewRequest<'a>,
         }
         Ok(serde_json::from_slice::<Review>(body)?.request)
     }

@@ -6,7 +6,7 @@ use k8s_openapi::api::authorization::v1::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{ApiResource, GroupVersionKind};
 
-use super::protocol::Admission;
+use super::protocol::ReviewRequest;
 use crate::client::Error;
 use crate::controller::state::State;
 use crate::decide::edits::Wrapper;
@@ -15,9 +15,9 @@ use crate::model::api::{Kind, Meta, Object, Workload};
 pub async fn look_up(
     state: &State,
     owner: &OwnerReference,
-    admission: &Admission<'_>,
+    review: &ReviewRequest<'_>,
 ) -> Result<Wrapper, Error> {
-    let (api, namespace) = (state.api.hasty(), &admission.namespace);
+    let (api, namespace) = (state.api.hasty(), &review.namespace);
     let is_owner = |other: &OwnerReference| other.uid == owner.uid && other.kind == owner.kind;
     let is_its =
         |meta: &Meta| meta.namespace == *namespace && meta.any_controller().is_some_and(is_owner);
@@ -31,7 +31,7 @@ pub async fn look_up(
 
     let (group, version) = owner.api_version.split_once('/').unwrap_or_default();
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &owner.kind));
-    let user = admission.user_info.clone();
+    let user = review.user_info.clone();
     let spec = SubjectAccessReviewSpec {
         user: user.username,
         uid: user.uid,
@@ -48,6 +48,6 @@ pub async fn look_up(
         }),
         ..SubjectAccessReviewSpec::default()
     };
-    let review = api.all().create(&SubjectAccessReview { spec, ..Default::default() }).await?;
-    Ok(Wrapper { is_author: review.status.is_some_and(|status| status.allowed), contents })
+    let access = api.all().create(&SubjectAccessReview { spec, ..Default::default() }).await?;
+    Ok(Wrapper { is_author: access.status.is_some_and(|status| status.allowed), contents })
 }

@@ -10,6 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 
 pub use limit::{Limit, ignored, limited_queues, review_edit};
 
+use super::drain::Unanswered;
 use crate::decide::event::{Event, Reason};
 use crate::decide::step::{Action, Step};
 use crate::model::api::{Ray, keys};
@@ -100,6 +101,21 @@ pub fn on_activity(claim: &Claim, activity: Activity, context: &Context) -> Opti
     } else {
         Some(pause(cluster, idle))
     }
+}
+
+/// The event for a dashboard that does not tell what Ray is doing.
+pub fn unanswered_warning(why: Unanswered) -> Option<Event> {
+    let (reason, why) = match why {
+        Unanswered::Locked(why) => (Reason::DashboardLocked, why),
+        // A head that is still starting is expected to be silent.
+        Unanswered::Silent { is_head_ready: false, .. } => return None,
+        Unanswered::Silent { error, is_head_ready: true } => {
+            let advice = "see that its dashboard is on, and that network policies let rayquota in";
+            (Reason::DashboardSilent, format!("{error}; {advice}"))
+        }
+    };
+    let message = format!("Cannot tell whether Ray is idle, so it counts as busy: {why}");
+    Some(Event::warning(reason, message))
 }
 
 /// Times are stored in whole seconds, and rounding must never bring a pause forward.

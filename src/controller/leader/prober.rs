@@ -1,0 +1,216 @@
+//! Asks the Ray dashboards of the clusters that drain or have an idle timeout, and takes the step
+//! that each answer calls for. The loop that quota waits on never waits for a dashboard.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::events::{Regarding, StandingEvent};
+use super::idle_timeouts::{self, QueueTimeouts, rays_in};
+use super::reconcile::{Memo, Reconciler};
+use super::schedule::{self, Turns};
+use crate::client::Error;
+use crate::client::dashboard::Dashboard;
+use crate::controller::state::State;
+use crate::decide::activity::drain::{self, Answer, Unanswered};
+use crate::decide::activity::idle::{self, Activity, Limit};
+use crate::decide::step::{Action, Step};
+use crate::model::api::{Kind, Object, Ray, keys};
+use crate::model::cache::Cache;
+use crate::model::claim::ClaimId;
+
+/// The rest between two probes of a draining cluster.
+const DRAIN_PAUSE: Duration = Duration::from_secs(3);
+const LOOKUPS_AT_A_TIME: usize = 8;
+const FOLLOW_UPS_AT_A_TIME: usize = 4;
+
+/// Why a cluster is probed. A cluster whose deletion is deferred can have both purposes.
+#[derive(Default, PartialEq)]
+struct Purpose {
+    is_draining: bool,
+    idle_timeouts: Option<IdleTimeouts>,
+}
+
+/// What the time of a cluster's next look for idleness rests on.
+#[derive(PartialEq)]
+struct IdleTimeouts {
+    own: Option<String>,
+    queues_revision: u64,
+}
+
+/// What is remembered between a cluster's probes. Losing it costs one early look.
+#[derive(Default)]
+struct IdleMemory {
+    next_look: Timestamp,
+    warning: StandingEvent,
+}
+
+struct Prober<'a> {
+    reconciler: &'a Reconciler,
+    state: &'a State,
+    /// For reading a head pod and its token.
+    lookups: Turns,
+    /// For acting on an answer, which would grow stale in a line behind the lookups.
+    follow_ups: Turns,
+}
+
+pub async fn run(reconciler: &Reconciler) {
+    let prober = Prober {
+        reconciler,
+        state: &reconciler.state,
+        lookups: Turns::new(LOOKUPS_AT_A_TIME),
+        follow_ups: Turns::new(FOLLOW_UPS_AT_A_TIME),
+    };
+    let mut queues = QueueTimeouts::default();
+    let scan = || {
+        let cache = reconciler.state.cache.read();
+        queues.follow(&cache, &reconciler.events);
+        clusters_to_probe(&cache, queues.revision)
+    };
+    let probe = async |id: &ClaimId, purpose: &Purpose, memory: &mut IdleMemory| {
+        prober.probe(id, purpose, memory).await
+    };
+    schedule::run(scan, probe).await;
+}
+
+/// Each key holds the cluster's own UID, even if the cluster belongs to a RayJob.
+fn clusters_to_probe(cache: &Cache, queues_revision: u64) -> HashMap<ClaimId, Purpose> {
+    let id = |cluster: &Ray| ClaimId::new(&cluster.meta.namespace, &cluster.meta.uid);
+    let mut clusters = HashMap::<ClaimId, Purpose>::new();
+    for cluster in cache.draining_clusters() {
+        clusters.entry(id(cluster)).or_default().is_draining = true;
+    }
+    for cluster in idle_timeouts::candidates(cache) {
+        let own = cluster.meta.annotation(keys::IDLE_TIMEOUT).map(str::to_owned);
+        clusters.entry(id(cluster)).or_default().idle_timeouts =
+            Some(IdleTimeouts { own, queues_revision });
+    }
+    clusters
+}
+
+impl Prober<'_> {
+    /// Returns when the cluster is due again.
+    async fn probe(&self, id: &ClaimId, purpose: &Purpose, memory: &mut IdleMemory) -> Instant {
+        if purpose.idle_timeouts.is_some()
+            && memory.next_look <= Timestamp::now()
+            && let Err(error) = self.probe_idleness(id, memory).await
+        {
+            tracing::warn!(namespace = id.namespace, claim = id.uid, "will ask again: {error:#}");
+        }
+        if !purpose.is_draining {
+            let wait = Timestamp::now().duration_until(memory.next_look);
+            return Instant::now() + Duration::try_from(wait).unwrap_or_default();
+        }
+        let cluster = draining_cluster(&self.state.cache.read(), &id.uid).cloned();
+        if let Some(cluster) = cluster
+            && let Err(error) = self.probe_drain(&cluster).await
+        {
+            tracing::warn!(namespace = cluster.meta.namespace, %cluster, "will ask again: {error:#}");
+        }
+        Instant::now() + DRAIN_PAUSE
+    }
+
+    async fn probe_drain(&self, cluster: &Ray) -> anyhow::Result<()> {
+        let answer = self.ask(cluster, Dashboard::live_jobs).await?;
+        self.follow_ups.take(self.act_on_jobs(cluster, answer)).await
+    }
+
+    async fn act_on_jobs(&self, cluster: &Ray, mut answer: Answer) -> anyhow::Result<()> {
+        if answer.as_ref().is_ok_and(Vec::is_empty) {
+            answer = Ok(self.stored_borrowers(cluster).await?);
+        }
+        let step = {
+            let cache = self.state.cache.read();
+            // The cluster may have changed meanwhile, and its deletion may have been cancelled.
+            let Some(current) = draining_cluster(&cache, &cluster.meta.uid) else { return Ok(()) };
+            drain::on_answer(current, answer, &self.state.context(&cache))
+        };
+        self.take(step, cluster).await
+    }
+
+    async fn probe_idleness(&self, id: &ClaimId, memory: &mut IdleMemory) -> anyhow::Result<()> {
+        let (cluster, limit) = {
+            let cache = self.state.cache.read();
+            let claim = cache.claim(id);
+            let context = self.state.context(&cache);
+            let Some(cluster) = claim.subject.cloned() else { return Ok(()) };
+            let limit = Limit::of(&claim, &context);
+            memory.next_look = idle::next_look(&claim, limit, &context);
+            (cluster, limit)
+        };
+        if let Some(event) = cluster.meta.annotation(keys::IDLE_TIMEOUT).and_then(idle::ignored) {
+            memory.warning.publish(&self.reconciler.events, &Regarding::owner(&cluster), &event);
+        }
+        let activity = match limit {
+            Some(_) => self.activity(&cluster, memory).await?,
+            None => Activity::Busy,
+        };
+        let mut step = self.idle_step(id, activity);
+        if step.as_ref().is_some_and(|step| step.action == Action::PauseIdle) {
+            // A look takes several requests, and work may have begun after the first of them.
+            let borrowers = self.follow_ups.take(self.stored_borrowers(&cluster)).await?;
+            let activity = if borrowers.is_empty() {
+                self.activity(&cluster, memory).await?
+            } else {
+                Activity::Busy
+            };
+            step = self.idle_step(id, activity);
+        }
+        self.follow_ups.take(self.take(step, &cluster)).await
+    }
+
+    /// A cluster whose dashboard does not tell is busy.
+    async fn activity(&self, cluster: &Ray, memory: &mut IdleMemory) -> Result<Activity, Error> {
+        let why = match self.ask(cluster, Dashboard::activity).await? {
+            Ok(activity) => return Ok(activity),
+            Err(why) => why,
+        };
+        if let Some(event) = idle::unanswered_warning(why) {
+            memory.warning.publish(&self.reconciler.events, &Regarding::owner(cluster), &event);
+        }
+        Ok(Activity::Busy)
+    }
+
+    /// Reads the cache anew, since the cluster may have changed while its dashboard was asked.
+    fn idle_step(&self, id: &ClaimId, mut activity: Activity) -> Option<Step> {
+        let cache = self.state.cache.read();
+        let claim = cache.claim(id);
+        if activity != Activity::Busy
+            && !drain::borrowers(claim.subject?, rays_in(&cache, &id.namespace)).is_empty()
+        {
+            activity = Activity::Busy;
+        }
+        idle::on_activity(&claim, activity, &self.state.context(&cache))
+    }
+
+    /// Holds a turn to find the dashboard, and none while the dashboard answers. An `Error` is the
+    /// API server's, and says nothing about the dashboard.
+    async fn ask<T>(
+        &self,
+        cluster: &Ray,
+        question: impl AsyncFnOnce(Dashboard) -> Result<T, Unanswered>,
+    ) -> Result<Result<T, Unanswered>, Error> {
+        match self.lookups.take(Dashboard::find(&self.state.api, cluster)).await? {
+            Ok(dashboard) => Ok(question(dashboard).await),
+            Err(why) => Ok(Err(why)),
+        }
+    }
+
+    /// Asks the API server, because the cache may lack a RayJob that was created just now.
+    async fn stored_borrowers(&self, cluster: &Ray) -> Result<Vec<String>, Error> {
+        let jobs = self.state.api.list(Kind::RayJob, &cluster.meta.namespace, "").await?;
+        Ok(drain::borrowers(cluster, jobs.iter().filter_map(Object::as_ray)))
+    }
+
+    async fn take(&self, step: Option<Step>, cluster: &Ray) -> anyhow::Result<()> {
+        let Some(step) = step else { return Ok(()) };
+        let regarding = Regarding::owner(cluster);
+        Ok(self.reconciler.take(&step, Some(&regarding), &mut Memo::default()).await?)
+    }
+}
+
+fn draining_cluster<'a>(cache: &'a Cache, uid: &str) -> Option<&'a Ray> {
+    cache.ray(uid).filter(|cluster| cluster.is_draining())
+}

@@ -1,3 +1,5 @@
+//! The `rayquota` binary.
+
 /// Decoding JSON is mostly allocation.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -9,9 +9,10 @@ use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
 
+use super::layout;
+use super::options::Installation;
 use super::output::{self, say};
 use super::snapshot::installed_config;
-use super::{Installation, layout};
 use crate::client::watch::{CLUSTER_PODS, SUBMITTER_PODS, Source};
 use crate::client::{ApiClient, Error};
 use crate::controller::lease::LEASE;
@@ -88,7 +89,7 @@ pub async fn detach(options: &Options) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// This beats the flag: with a wrong one, the webhook would go while the controller runs on.
+/// This beats `--install-namespace`: with a wrong flag, the webhook would go and the pods stay.
 async fn webhook_namespace(api: &ApiClient) -> Result<Option<String>, Error> {
     let found = api.all::<MutatingWebhookConfiguration>().get(WEBHOOK_CONFIGURATION).await?;
     let mut hooks = found.into_iter().filter_map(|found| found.webhooks).flatten();
@@ -97,17 +98,18 @@ async fn webhook_namespace(api: &ApiClient) -> Result<Option<String>, Error> {
 
 async fn inventory(api: &ApiClient, options: &Options) -> anyhow::Result<Inventory> {
     let mut inventory = Inventory::default();
-    // Our configuration repeats Kueue's setting. It is gone if rayquota was deleted first.
+    // Our configuration repeats Kueue's setting. Ours is gone if rayquota was deleted first.
     if !options.uninstall
         && let Ok(config) = installed_config(api, &options.installation.install_namespace).await
     {
         inventory.manages_jobs_without_queue_name = config.manage_jobs_without_queue_name;
     }
-    let whole = Kind::RAY
-        .into_iter()
-        .chain([Kind::Workload])
-        .chain((!options.uninstall).then_some(Kind::ResourceFlavor))
-        .map(|kind| Source { kind, selector: "" });
+    let mut kinds = Vec::from(Kind::RAY);
+    kinds.push(Kind::Workload);
+    if !options.uninstall {
+        kinds.push(Kind::ResourceFlavor);
+    }
+    let whole = kinds.into_iter().map(|kind| Source { kind, selector: "" });
     for Source { kind, selector } in whole.chain([CLUSTER_PODS, SUBMITTER_PODS]) {
         let listed = match api.undecoded(kind, "").list(selector).await {
             // Kueue or KubeRay was uninstalled first.
@@ -137,10 +139,10 @@ async fn stop_rayquota(api: &ApiClient, namespace: &str) -> anyhow::Result<()> {
     Ok(api.namespaced::<Lease>(namespace).delete(LEASE).await?)
 }
 
-/// Returns how many objects it changed.
+/// Returns how many objects were changed.
 async fn remove_marks(api: &ApiClient, options: &Options) -> anyhow::Result<usize> {
-    let (mut changed, mut last_failure) =
-        (0, "they keep changing; is rayquota still running elsewhere?".to_owned());
+    let mut changed = 0;
+    let mut last_failure = "they keep changing; is rayquota still running elsewhere?".to_owned();
     for _ in 0..ROUNDS {
         let writes = options.plan(&inventory(api, options).await?)?.writes;
         if writes.is_empty() {

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use anyhow::Context as _;
+use anyhow::{Context as _, bail};
 use clap::Args;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ConfigMap, PodSpec};
@@ -11,7 +11,7 @@ use kube::ResourceExt;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::Installation;
+use super::options::{self, Installation};
 use super::output::{self, Format};
 use super::snapshot::installed_config;
 use crate::client::{ApiClient, Error};
@@ -26,7 +26,7 @@ use crate::report::compatibility;
 #[derive(Args)]
 pub struct Options {
     /// A managed namespace, to try the webhook in with a dry run [default: the context's]
-    #[arg(short, long, value_parser = super::namespace)]
+    #[arg(short, long, value_parser = options::namespace)]
     namespace: Option<String>,
     /// How to print it
     #[arg(short, long, value_enum, default_value_t)]
@@ -99,7 +99,7 @@ pub async fn doctor(options: &Options) -> anyhow::Result<ExitCode> {
     Ok(if has_fault { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-async fn versions(api: &ApiClient, operators: &[Operator]) -> Result<Versions, Error> {
+async fn versions(api: &ApiClient, operators: &[OperatorPod]) -> Result<Versions, Error> {
     let (mut versions, _) = neighbours::discover(api).await?;
     // An admin may list all Deployments, and so finds an operator of any name.
     if let Some(container) = operators.first().and_then(|(_, pod)| pod.containers.first()) {
@@ -147,8 +147,11 @@ async fn webhook(api: &ApiClient, namespace: &str, home: &str) -> Faults {
 
 async fn kueue(api: &ApiClient, config: &Config, home: &str, is_embedded: bool) -> Faults {
     let Some(namespace) = neighbours::kueue_namespace(api).await? else {
+        if is_embedded {
+            return Ok(Vec::new());
+        }
         let fault = "Kueue is not installed, so nothing is admitted; install it, or use --admission=embedded";
-        return Ok(Vec::from_iter((!is_embedded).then(|| fault.to_owned())));
+        return Ok(vec![fault.to_owned()]);
     };
     let maps = api.namespaced::<ConfigMap>(&namespace).list("").await?;
     let (map, file) = maps
@@ -157,8 +160,7 @@ async fn kueue(api: &ApiClient, config: &Config, home: &str, is_embedded: bool) 
         .with_context(|| format!("no ConfigMap in {namespace} holds Kueue's configuration"))?;
     let file = first_document(file)?;
     let mut faults = compatibility::against_kueue(config, home, &file);
-    let is_multikueue = |check: &Object| matches!(check, Object::Setting(.., by) if **by == Setting::CheckedBy(keys::MULTIKUEUE.to_owned()));
-    if api.list(Kind::AdmissionCheck, "", "").await?.iter().any(is_multikueue) {
+    if api.list(Kind::AdmissionCheck, "", "").await?.iter().any(is_multikueue_check) {
         faults.extend(compatibility::against_multikueue(&file));
     }
     let name = neighbours::KUEUE_CONFIG_MAP;
@@ -168,25 +170,36 @@ async fn kueue(api: &ApiClient, config: &Config, home: &str, is_embedded: bool) 
     Ok(faults)
 }
 
-/// Its namespace and its pod.
-type Operator = (String, PodSpec);
+fn is_multikueue_check(check: &Object) -> bool {
+    let Object::Setting(.., setting) = check else { return false };
+    **setting == Setting::CheckedBy(keys::MULTIKUEUE.to_owned())
+}
 
-async fn operators(api: &ApiClient) -> Result<Vec<Operator>, Error> {
+/// The namespace and the pod template of a KubeRay operator.
+type OperatorPod = (String, PodSpec);
+
+async fn operators(api: &ApiClient) -> Result<Vec<OperatorPod>, Error> {
     // KubeRay's chart puts the label on the pods only, so no selector finds the Deployment.
     let operator = |deployment: Deployment| {
         let template = deployment.spec.template;
         let component = template.metadata?.labels?.remove("app.kubernetes.io/component")?;
-        (component == "kuberay-operator")
-            .then_some((deployment.metadata.namespace?, template.spec?))
+        if component != "kuberay-operator" {
+            return None;
+        }
+        Some((deployment.metadata.namespace?, template.spec?))
     };
     api.all().list_as("", operator).await
 }
 
-async fn kuberay(api: &ApiClient, config: &Config, found: Result<Vec<Operator>, Error>) -> Faults {
+async fn kuberay(
+    api: &ApiClient,
+    config: &Config,
+    found: Result<Vec<OperatorPod>, Error>,
+) -> Faults {
     let operators = found?;
-    operators
-        .first()
-        .context("no Deployment has pods labelled app.kubernetes.io/component=kuberay-operator")?;
+    if operators.is_empty() {
+        bail!("no Deployment has pods labelled app.kubernetes.io/component=kuberay-operator");
+    }
     let mut faults = Vec::new();
     for (namespace, pod) in &operators {
         let Some(container) = pod.containers.first() else { continue };
@@ -210,7 +223,8 @@ fn mounted_from<'a>(pod: &'a PodSpec, path: &'a str) -> Option<(&'a str, &'a str
     });
     let (mount, rest) = below.min_by_key(|(_, rest)| rest.len())?;
     let volume = pod.volumes.iter().flatten().find(|volume| volume.name == mount.name)?;
-    let (map, file) = (volume.config_map.as_ref()?, mount.sub_path.as_deref().unwrap_or(rest));
+    let map = volume.config_map.as_ref()?;
+    let file = mount.sub_path.as_deref().unwrap_or(rest);
     let renamed = map.items.iter().flatten().find(|item| item.path == file);
     Some((&map.name, renamed.map_or(file, |item| &item.key)))
 }

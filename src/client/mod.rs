@@ -7,6 +7,7 @@ mod proxy;
 #[cfg(test)]
 pub mod tests;
 mod typed;
+mod undecoded;
 pub mod watch;
 
 use std::path::Path;
@@ -21,7 +22,7 @@ use serde_json::Value;
 use crate::model::api::names::is_label_value;
 use crate::model::api::{DecodeError, Kind, Meta, Object, Read, Reply, Verb, Write};
 pub use typed::Objects;
-use watch::Undecoded;
+use undecoded::Undecoded;
 
 pub const FIELD_MANAGER: &str = "rayquota";
 /// Decoding a page keeps the webhook waiting, and all of it is in memory at once.
@@ -102,12 +103,12 @@ impl ApiClient {
         Self { client, retries: 0, deadline: DEADLINE }
     }
 
-    /// For the checks at start, where giving up would cost a crash loop's back-off.
+    /// A client for the checks at start, where giving up would cost a crash loop's back-off.
     pub fn patient(&self) -> Self {
         Self { retries: 5, ..self.clone() }
     }
 
-    /// For the webhook, where a user waits and a failure refuses their write.
+    /// A client for the webhook, where a user waits and a failure refuses their write.
     pub fn hasty(&self) -> Self {
         Self { retries: 1, deadline: HASTY_DEADLINE, ..self.clone() }
     }
@@ -181,15 +182,15 @@ impl ApiClient {
             // server would refuse the selector.
             Read::Labelled { value, .. } if !is_label_value(value) => Vec::new(),
             Read::Labelled { kind, namespace, key, value } => {
-                let (objects, selector) =
-                    (self.undecoded(*kind, namespace), format!("{key}={value}"));
+                let objects = self.undecoded(*kind, namespace);
+                let selector = format!("{key}={value}");
                 objects.list_as(&selector, |raw| Some(decode(*kind, raw))).await?
             }
         };
         found.into_iter().collect::<Result<_, _>>().map_err(Error::Unreadable)
     }
 
-    /// Like a watch, it skips what it cannot read: one bad object must not hide all the others.
+    /// Skips unreadable objects, as a watch does: one bad object must not hide all the others.
     pub async fn list(
         &self,
         kind: Kind,
@@ -199,7 +200,7 @@ impl ApiClient {
         self.undecoded(kind, namespace).list_as(selector, |raw| raw.decode(kind)).await
     }
 
-    /// In all namespaces, if `namespace` is empty.
+    /// An empty `namespace` stands for all namespaces.
     pub fn undecoded(&self, kind: Kind, namespace: &str) -> Objects<'_, Undecoded> {
         let api = match namespace {
             "" => Api::all_with(self.client.clone(), &kind),
@@ -227,9 +228,8 @@ impl ApiClient {
         let path = format!("{path}?fieldManager={FIELD_MANAGER}");
         let body = Some((content_type, &write.body));
         match self.call_accepting::<Written>(ONLY_METADATA, method, &path, body).await {
-            Ok(written) => {
-                Reply::Applied((write.verb == Verb::Create).then_some(written.metadata.uid))
-            }
+            Ok(written) if write.verb == Verb::Create => Reply::Applied(Some(written.metadata.uid)),
+            Ok(_) => Reply::Applied(None),
             Err(error) => match error.code() {
                 Some(404 | 409) => Reply::Outdated,
                 Some(400..=403 | 405..=428) => Reply::Refused(error.to_string()),

@@ -18,12 +18,12 @@ const MAX_REPLY_BYTES: usize = 64 << 20;
 
 pub struct Prometheus {
     client: kube::Client,
-    /// What it has said of its own answers, such as that they are partial.
+    /// What Prometheus has said of its own answers, such as that they are partial.
     pub warnings: Vec<String>,
 }
 
 #[derive(Deserialize)]
-struct Reply<T> {
+struct PrometheusReply<T> {
     data: Option<T>,
     error: Option<String>,
     #[serde(default)]
@@ -50,7 +50,10 @@ impl Prometheus {
         config.default_retry = false;
         config.auth_info.token = token.map(Into::into);
         // Plain HTTP must work where the system has no trust store.
-        config.root_cert = authorities.or((url.scheme_str() == Some("http")).then(Vec::new));
+        config.root_cert = match authorities {
+            None if url.scheme_str() == Some("http") => Some(Vec::new()),
+            given => given,
+        };
         config.proxy_url = proxy::variable("HTTPS_PROXY").parse().ok();
         Ok(Self { client: proxy::client(config)?, warnings: Vec::new() })
     }
@@ -85,8 +88,9 @@ impl Prometheus {
         struct Series {
             values: Vec<Point>,
         }
-        let (start, end, step) =
-            (start.to_string(), end.to_string(), format!("{}ms", step.as_millis()));
+        let start = start.to_string();
+        let end = end.to_string();
+        let step = format!("{}ms", step.as_millis());
         let parameters = [("query", query), ("start", &start), ("end", &end), ("step", &step)];
         let series: Results<Series> = self.get("query_range", &parameters).await?;
         let points = series.result.into_iter().flat_map(|series| series.values);
@@ -95,7 +99,7 @@ impl Prometheus {
         Ok(points.map(time).collect::<Result<_, _>>()?)
     }
 
-    /// Such as `15d`, `10GiB` or `15d or 10GiB`. Other servers with this API do not tell.
+    /// Returns text such as `15d` or `15d or 10GiB`. Other servers with this API do not tell.
     pub async fn retention(&mut self) -> Option<String> {
         let mut status: serde_json::Value = self.get("status/runtimeinfo", &[]).await.ok()?;
         serde_json::from_value(status.get_mut("storageRetention")?.take()).ok()
@@ -122,11 +126,13 @@ impl Prometheus {
             (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => {
                 bail!("it answered {status}; give a token that it accepts with --token-file")
             }
-            (StatusCode::OK, Ok(Reply { data: Some(data), warnings, .. })) => {
+            (StatusCode::OK, Ok(PrometheusReply { data: Some(data), warnings, .. })) => {
                 self.warnings.extend(warnings);
                 Ok(data)
             }
-            (_, Ok(Reply { error: Some(error), .. })) => bail!("it answered {status}: {error}"),
+            (_, Ok(PrometheusReply { error: Some(error), .. })) => {
+                bail!("it answered {status}: {error}")
+            }
             _ => bail!(
                 "it answered {status}, and not as Prometheus does; give the URL that /api/v1 is under"
             ),
@@ -134,7 +140,7 @@ impl Prometheus {
     }
 }
 
-/// The layers above it say only that a call failed.
+/// The errors that wrap the root cause say only that a call failed.
 fn root_cause(error: kube::Error) -> anyhow::Error {
     anyhow!("{}", anyhow::Error::new(error).root_cause())
 }

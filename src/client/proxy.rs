@@ -14,18 +14,18 @@ use tower::{BoxError, Service, ServiceBuilder};
 const LOOPBACK: &str = "localhost,127.0.0.0/8,::1";
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub enum ConnectError {
     #[error("cannot use a proxy with the scheme {0}; use http, https or socks5")]
     Scheme(String),
     #[error(transparent)]
     Client(#[from] kube::Error),
 }
 
-pub fn client(mut config: kube::Config) -> Result<kube::Client, Error> {
+pub fn client(mut config: kube::Config) -> Result<kube::Client, ConnectError> {
     // kube fills this in from `proxy-url`, or else from the environment.
     let Some(url) = config.proxy_url.take() else { return Ok(config.try_into()?) };
     let is_from_environment = variable("HTTPS_PROXY").parse::<Uri>().is_ok_and(|set| set == url);
-    let no_proxy = is_from_environment.then(|| variable("NO_PROXY"));
+    let no_proxy = if is_from_environment { Some(variable("NO_PROXY")) } else { None };
     let Some(proxy) = choose(&url, no_proxy.as_deref(), &config.cluster_url)? else {
         return Ok(config.try_into()?);
     };
@@ -55,7 +55,11 @@ pub fn variable(name: &str) -> String {
 }
 
 /// `no_proxy` is `None` for a `proxy-url`, which has no exceptions.
-fn choose(url: &Uri, no_proxy: Option<&str>, server: &Uri) -> Result<Option<Intercept>, Error> {
+fn choose(
+    url: &Uri,
+    no_proxy: Option<&str>,
+    server: &Uri,
+) -> Result<Option<Intercept>, ConnectError> {
     let matcher = match no_proxy {
         None => Matcher::builder().all(url.to_string()),
         Some(list) => Matcher::builder().https(url.to_string()).no(exceptions(list, server)),
@@ -64,7 +68,7 @@ fn choose(url: &Uri, no_proxy: Option<&str>, server: &Uri) -> Result<Option<Inte
         None | Some("http" | "https" | "socks5" | "socks5h") => {
             Ok(matcher.build().intercept(server))
         }
-        Some(other) => Err(Error::Scheme(other.to_owned())),
+        Some(other) => Err(ConnectError::Scheme(other.to_owned())),
     }
 }
 
@@ -81,7 +85,7 @@ fn exceptions(no_proxy: &str, server: &Uri) -> String {
     Vec::from_iter(entries.chain([LOOPBACK])).join(",")
 }
 
-fn through<C>(connector: C, config: &kube::Config) -> Result<kube::Client, Error>
+fn through<C>(connector: C, config: &kube::Config) -> Result<kube::Client, ConnectError>
 where
     C: Service<Uri, Error: Into<BoxError>, Future: Send> + Clone + Send + Sync + 'static,
     C::Response: Connection + hyper::rt::Read + hyper::rt::Write + Send + Unpin,
@@ -133,6 +137,6 @@ mod tests {
     #[test]
     fn an_unknown_scheme_is_refused_and_not_bypassed() {
         let (url, server) = (Uri::from_static("ftp://proxy"), Uri::from_static("https://api"));
-        assert!(matches!(choose(&url, None, &server), Err(Error::Scheme(_))));
+        assert!(matches!(choose(&url, None, &server), Err(ConnectError::Scheme(_))));
     }
 }

@@ -14,7 +14,7 @@ use super::{ApiClient, Error, PAGE, unless_absent};
 /// The objects of one kind, in one namespace or in all.
 pub struct Objects<'a, K> {
     pub(super) client: &'a ApiClient,
-    /// For streams, which have no deadline.
+    /// Streams use this directly, since they have no deadline.
     pub api: Api<K>,
 }
 
@@ -62,7 +62,7 @@ impl<K: Clone + Debug + DeserializeOwned> Objects<'_, K> {
         self.client.send(pages).await
     }
 
-    /// Those of one name, in whatever namespace. A role can allow this for that name alone.
+    /// The objects of one name, in any namespace. A role can allow this for that name alone.
     pub async fn named(&self, name: &str) -> Result<Vec<K>, Error> {
         self.with_fields(&format!("metadata.name={name}")).await
     }
@@ -74,13 +74,13 @@ impl<K: Clone + Debug + DeserializeOwned> Objects<'_, K> {
 
     pub async fn scale_to_zero(&self, name: &str) -> Result<(), Error> {
         let spec = Some(ScaleSpec { replicas: Some(0) });
-        let (params, patch) =
-            (PatchParams::default(), Patch::Merge(Scale { spec, ..Scale::default() }));
+        let params = PatchParams::default();
+        let patch = Patch::Merge(Scale { spec, ..Scale::default() });
         unless_absent(self.client.send(|| self.api.patch_scale(name, &params, &patch)).await)
             .map(drop)
     }
 
-    /// Succeeds if it is gone already.
+    /// Succeeds if the object is gone already.
     pub async fn delete(&self, name: &str) -> Result<(), Error> {
         let params = DeleteParams::default();
         unless_absent(self.client.send(|| self.api.delete(name, &params)).await).map(drop)
@@ -101,7 +101,8 @@ impl<K: Clone + Debug + DeserializeOwned + Serialize> Objects<'_, K> {
 
     /// Sets the fields that `changes` has. Conflicts if it has a stale `resourceVersion`.
     pub async fn patch(&self, name: &str, changes: &K) -> Result<K, Error> {
-        let (params, patch) = (PatchParams::default(), Patch::Strategic(changes));
+        let params = PatchParams::default();
+        let patch = Patch::Strategic(changes);
         self.client.send(|| self.api.patch(name, &params, &patch)).await
     }
 }

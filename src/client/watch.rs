@@ -1,21 +1,17 @@
 //! Keeping the cache in step with the API server.
 
-use std::borrow::Cow;
 use std::collections::{BTreeSet, HashSet};
 use std::pin::pin;
 
 use futures::{Stream, StreamExt};
 use itertools::chain;
 use jiff::Timestamp;
-use kube::api::ObjectMeta;
-use kube::core::DynamicResourceScope;
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event};
 use parking_lot::RwLock;
-use serde::{Deserialize, Deserializer, de};
-use serde_json::value::RawValue;
 use tokio::sync::oneshot;
 
+use super::undecoded::Undecoded;
 use super::{ApiClient, PAGE, WATCH_SECONDS};
 use crate::model::api::{Kind, Object, Target, keys};
 use crate::model::cache::Cache;
@@ -36,7 +32,10 @@ impl Source {
     /// Embedded admission knows no cohorts, and runs without their CRD.
     pub fn all(with_cohorts: bool) -> Vec<Self> {
         use Kind::*;
-        let queues = [LocalQueue, ClusterQueue].into_iter().chain(with_cohorts.then_some(Cohort));
+        let mut queues = vec![LocalQueue, ClusterQueue];
+        if with_cohorts {
+            queues.push(Cohort);
+        }
         let kueue = [Workload, ResourceFlavor, WorkloadPriorityClass, AdmissionCheck];
         let kinds = chain!(Kind::RAY, kueue, queues, [PriorityClass, Namespace, LimitRange]);
         let whole = kinds.map(|kind| Self { kind, selector: "" });
@@ -61,7 +60,8 @@ pub async fn follow(
 ) {
     let config = watcher::Config::default().labels(source.selector).page_size(PAGE);
     let mut events = pin!(changes(api, source.kind, namespace, config));
-    let (mut filled, mut listing) = (Some(filled), Listing::default());
+    let mut filled = Some(filled);
+    let mut listing = Listing::default();
     while let Some(event) = events.next().await {
         let decode = |raw: Undecoded| raw.decode(source.kind);
         match event {
@@ -79,9 +79,11 @@ pub async fn follow(
                 listing.uids.insert(uid);
             }
             Ok(Event::InitDone) => {
-                // All at once: a list in part could show a replaced slice without its successor.
+                // Part of a list could show a replaced slice without its successor.
                 changed(replace(&mut cache.write(), source, std::mem::take(&mut listing)));
-                filled.take().map(|filled| filled.send(()));
+                if let Some(filled) = filled.take() {
+                    filled.send(()).ok();
+                }
             }
             Ok(Event::Apply(raw)) => {
                 let apply = |object| cache.write().apply(object, Timestamp::now());
@@ -89,7 +91,8 @@ pub async fn follow(
             }
             Ok(Event::Delete(raw)) => {
                 let uid = raw.metadata.uid.clone().unwrap_or_default();
-                let (object, mut cache) = (decode(raw), cache.write());
+                let object = decode(raw);
+                let mut cache = cache.write();
                 changed(match object {
                     Some(object) => cache.remove(&object),
                     None => cache.forget(&uid),
@@ -131,70 +134,4 @@ fn replace(cache: &mut Cache, source: Source, listing: Listing) -> BTreeSet<Clai
     touched.extend(unset.into_iter().flat_map(|target| cache.set(target, None)));
     touched.extend(listed.into_iter().flat_map(|object| cache.apply(object, Timestamp::now())));
     touched
-}
-
-/// An object as it came. Were the watcher to decode it, one bad object would stall all the others.
-#[derive(Clone, Debug)]
-pub struct Undecoded {
-    metadata: ObjectMeta,
-    json: Box<RawValue>,
-}
-
-impl Undecoded {
-    pub fn json(&self) -> &str {
-        self.json.get()
-    }
-
-    pub fn decode(self, kind: Kind) -> Option<Object> {
-        let skip = |error| tracing::warn!(uid = self.metadata.uid, %error, "skipping an unreadable {}", kind.name());
-        Object::decode(kind, self.json.get()).map_err(skip).ok()
-    }
-}
-
-impl<'de> Deserialize<'de> for Undecoded {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        struct Head {
-            metadata: Identity,
-        }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Identity {
-            uid: Option<String>,
-            resource_version: Option<String>,
-        }
-        let json = Box::<RawValue>::deserialize(deserializer)?;
-        let Identity { uid, resource_version } =
-            serde_json::from_str::<Head>(json.get()).map_err(de::Error::custom)?.metadata;
-        Ok(Self { metadata: ObjectMeta { uid, resource_version, ..ObjectMeta::default() }, json })
-    }
-}
-
-impl kube::Resource for Undecoded {
-    type DynamicType = Kind;
-    type Scope = DynamicResourceScope;
-
-    fn kind(kind: &Kind) -> Cow<'_, str> {
-        kind.name().into()
-    }
-
-    fn group(kind: &Kind) -> Cow<'_, str> {
-        kind.group().into()
-    }
-
-    fn version(kind: &Kind) -> Cow<'_, str> {
-        kind.version().into()
-    }
-
-    fn plural(kind: &Kind) -> Cow<'_, str> {
-        kind.plural().into()
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
-    }
 }

@@ -1,4 +1,4 @@
-//! The probes and `/metrics`.
+//! The health probes and `/metrics`.
 
 use std::future::{pending, ready};
 use std::sync::Arc;
@@ -9,35 +9,37 @@ use tokio::net::TcpListener;
 use super::http::{Response, respond, serve, text};
 use super::metering;
 use super::metrics::Tally;
-use super::state::State;
+use super::state::ReplicaState;
 
-/// A few milliseconds' work. The webhook and the Lease share our thread.
+/// This many claims take a few milliseconds. The webhook and the Lease share our thread.
 const CLAIMS_PER_TURN: usize = 64;
 
-pub async fn serve_probes(listener: TcpListener, state: Arc<State>) {
+pub async fn serve_probes(listener: TcpListener, state: Arc<ReplicaState>) {
     let handler = move |request: Request<_>| ready(probe(&state, request.uri().path()));
     serve(listener, None, handler, pending()).await;
 }
 
-pub async fn serve_metrics(listener: TcpListener, state: Arc<State>) {
+pub async fn serve_metrics(listener: TcpListener, state: Arc<ReplicaState>) {
     let handler =
         move |request: Request<_>| scrape(Arc::clone(&state), request.uri().path().to_owned());
     serve(listener, None, handler, pending()).await;
 }
 
-fn probe(state: &State, path: &str) -> Response {
-    match (path, state.is_ready()) {
-        ("/healthz", _) | ("/readyz", true) => text(StatusCode::OK, "ok\n"),
-        ("/readyz", false) => text(StatusCode::SERVICE_UNAVAILABLE, "starting or stopping\n"),
+fn probe(state: &ReplicaState, path: &str) -> Response {
+    match path {
+        "/readyz" if !state.is_ready() => {
+            text(StatusCode::SERVICE_UNAVAILABLE, "starting or stopping\n")
+        }
+        "/healthz" | "/readyz" => text(StatusCode::OK, "ok\n"),
         _ => text(StatusCode::NOT_FOUND, "try /healthz or /readyz\n"),
     }
 }
 
-async fn scrape(state: Arc<State>, path: String) -> Response {
+async fn scrape(state: Arc<ReplicaState>, path: String) -> Response {
     if path != "/metrics" {
         return text(StatusCode::NOT_FOUND, "try /metrics\n");
     }
-    // First, since Prometheus dates a sample by when it asked.
+    // The meter comes first, since Prometheus dates a sample by the start of the scrape.
     metering::prepare_scrape(&state);
     match tally(&state).await.and_then(|tally| state.metrics.render(tally)) {
         Ok(page) => respond(StatusCode::OK, prometheus::TEXT_FORMAT, page),
@@ -45,7 +47,7 @@ async fn scrape(state: Arc<State>, path: String) -> Response {
     }
 }
 
-async fn tally(state: &State) -> prometheus::Result<Option<Tally>> {
+async fn tally(state: &ReplicaState) -> prometheus::Result<Option<Tally>> {
     if !state.leads() {
         return Ok(None);
     }

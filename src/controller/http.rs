@@ -20,14 +20,14 @@ use tokio_rustls::TlsAcceptor;
 
 pub type Response = http::Response<Full<Bytes>>;
 
-/// Longer than the API server keeps an idle connection, so that we never close one under it.
-const IDLE: Duration = Duration::from_secs(120);
-/// For the TLS handshake, and again for the first request's head.
+/// The API server drops an unused connection sooner, so we never close one that it is about to use.
+const KEEP_ALIVE: Duration = Duration::from_secs(120);
+/// The TLS handshake may take this long, and so may the head of the first request.
 const GREETING: Duration = Duration::from_secs(5);
-/// Further ones wait in the kernel's backlog.
+/// Further connections wait in the kernel's backlog.
 const MAX_CONNECTIONS: usize = 512;
 const MAX_HEAD_BYTES: usize = 32 << 10;
-const DRAIN: Duration = Duration::from_secs(10);
+const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(10);
 
 pub fn respond(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
     let mut response = Response::new(Full::new(body.into()));
@@ -63,7 +63,9 @@ pub async fn serve<H, F>(
                 }
             };
             socket.set_nodelay(true).ok();
-            let (tls, handler, watcher) = (tls.clone(), handler.clone(), connections.watcher());
+            let tls = tls.clone();
+            let handler = handler.clone();
+            let watcher = connections.watcher();
             tokio::spawn(async move {
                 let _permit = permit;
                 match tls {
@@ -81,7 +83,7 @@ pub async fn serve<H, F>(
         () = stop => {}
     }
     drop(listener);
-    timeout(DRAIN, connections.shutdown()).await.ok();
+    timeout(SHUTDOWN_DEADLINE, connections.shutdown()).await.ok();
 }
 
 async fn converse<H, F>(
@@ -102,7 +104,7 @@ async fn converse<H, F>(
     let mut server = http1::Builder::new();
     let connection = server
         .timer(TokioTimer::new())
-        .header_read_timeout(IDLE)
+        .header_read_timeout(KEEP_ALIVE)
         .max_buf_size(MAX_HEAD_BYTES)
         .serve_connection(TokioIo::new(stream), service);
     tokio::select! {

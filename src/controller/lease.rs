@@ -11,7 +11,7 @@ use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::state::State;
+use super::state::ReplicaState;
 use crate::client::Error;
 use crate::model::api::short_hash;
 
@@ -24,7 +24,7 @@ const PERIOD: Duration = Duration::from_secs(2);
 const ATTEMPT_DEADLINE: Duration = Duration::from_secs(5);
 
 pub struct Election {
-    state: Arc<State>,
+    state: Arc<ReplicaState>,
     namespace: String,
     identity: String,
     /// The Lease as we last wrote it, which spares the leader a read.
@@ -38,21 +38,21 @@ struct Sighting {
     at: Instant,
 }
 
-/// Unique among running replicas, since two processes in one network namespace cannot both listen
-/// on `bound`. A restarted process has the same one, and so takes its own Lease back at once.
+/// The identity is unique, since two processes in one network namespace cannot both listen on
+/// `bound`. A restarted process has the same identity, and so takes its own Lease back at once.
 pub fn identity(bound: SocketAddr) -> String {
     let read = |name: &str| fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok();
     let network = read("random/boot_id").zip(fs::read_link("/proc/self/ns/net").ok());
-    let place = network.map_or_else(
-        || format!("{} {}", Timestamp::now(), std::process::id()),
-        |network| format!("{network:?}"),
-    );
+    let place = match network {
+        Some(network) => format!("{network:?}"),
+        None => format!("{} {}", Timestamp::now(), std::process::id()),
+    };
     let host = read("hostname").unwrap_or_default();
     format!("{}_{}", host.trim(), short_hash(&format!("{place} {bound}"), 12))
 }
 
 impl Election {
-    pub fn new(state: Arc<State>, namespace: &str, identity: String) -> Self {
+    pub fn new(state: Arc<ReplicaState>, namespace: &str, identity: String) -> Self {
         Self { state, namespace: namespace.to_owned(), identity, written: None, rival: None }
     }
 
@@ -90,7 +90,9 @@ impl Election {
     pub async fn campaign(&mut self) {
         let began = Instant::now();
         match timeout(ATTEMPT_DEADLINE, self.take()).await {
-            Ok(Ok(is_ours)) => *self.state.leads_until.lock() = is_ours.then(|| began + TERM),
+            Ok(Ok(is_ours)) => {
+                *self.state.leads_until.lock() = if is_ours { Some(began + TERM) } else { None };
+            }
             Ok(Err(error)) if error.code() == Some(409) => {}
             Ok(Err(error)) => tracing::warn!(%error, "cannot take or renew the Lease"),
             Err(_) => tracing::warn!("cannot take or renew the Lease: no answer"),
@@ -102,7 +104,7 @@ impl Election {
         *self.state.leads_until.lock() = None;
         let release = async {
             self.state.writes_have_landed().await;
-            // An attempt that we gave up on may have taken it, or may yet land and conflict.
+            // An attempt that we gave up on may have taken the Lease, or may yet land and conflict.
             while let Some(mut lease) = self.read().await?.filter(|lease| self.holds(lease)) {
                 lease.spec.get_or_insert_default().holder_identity = None;
                 match self.store(&lease).await {
@@ -141,7 +143,8 @@ impl Election {
         }
         spec.lease_duration_seconds = DURATION.as_secs().try_into().ok();
         spec.renew_time = now;
-        (self.written, self.rival) = (Some(self.store(&lease).await?), None);
+        self.written = Some(self.store(&lease).await?);
+        self.rival = None;
         Ok(true)
     }
 
@@ -188,7 +191,7 @@ mod tests {
 
     fn election(replies: Vec<(u16, Value)>) -> (Election, Requests) {
         let (api, requests) = scripted(replies);
-        let state = State::new(api, Config::default()).unwrap();
+        let state = ReplicaState::new(api, Config::default()).unwrap();
         (Election::new(state.into(), "n", "us".to_owned()), requests)
     }
 

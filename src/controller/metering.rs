@@ -5,15 +5,15 @@ use std::borrow::Cow;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::state::State;
+use super::state::ReplicaState;
 use crate::decide::event::Reason;
 use crate::decide::step::Step;
 use crate::model::claim::{Claim, ClaimId, Context};
 
 /// The meter stops when this is dropped.
-pub struct Metering<'a>(&'a State);
+pub struct Metering<'a>(&'a ReplicaState);
 
-pub fn start(state: &State) -> Metering<'_> {
+pub fn start(state: &ReplicaState) -> Metering<'_> {
     state.metrics.meter.lock().start(Timestamp::now());
     Metering(state)
 }
@@ -25,29 +25,30 @@ impl Drop for Metering<'_> {
 }
 
 /// A process that was paused past its term must not count what the next leader has counted.
-fn now(state: &State) -> Instant {
+fn now(state: &ReplicaState) -> Instant {
     state.leads_until.lock().unwrap_or_else(Instant::now).min(Instant::now())
 }
 
-pub fn observe(state: &State, claim: &Claim, context: &Context) {
+pub fn observe(state: &ReplicaState, claim: &Claim, context: &Context) {
     state.metrics.meter.lock().observe(claim, context, now(state));
 }
 
-pub fn prepare_scrape(state: &State) {
-    let (cache, mut meter) = (state.cache.read(), state.metrics.meter.lock());
+pub fn prepare_scrape(state: &ReplicaState) {
+    let cache = state.cache.read();
+    let mut meter = state.metrics.meter.lock();
     meter.count_until(now(state));
     meter.forget_deleted_namespaces(&cache.catalog, Instant::now());
 }
 
 /// Adds a job's totals to its last event.
-pub fn with_totals<'a>(state: &State, id: &ClaimId, step: &'a Step) -> Cow<'a, Step> {
-    let is_last = |reason| matches!(reason, Reason::Finished | Reason::QuotaReleased);
-    let last = step.event.as_ref().filter(|event| is_last(event.reason));
-    match last.and_then(|event| Some((event.clone(), state.metrics.meter.lock().totals(id)?))) {
-        Some((mut event, totals)) => {
-            event.message = format!("{}. {totals}", event.message);
-            Cow::Owned(step.clone().with_event(event))
-        }
-        None => Cow::Borrowed(step),
+pub fn with_totals<'a>(state: &ReplicaState, id: &ClaimId, step: &'a Step) -> Cow<'a, Step> {
+    if let Some(event) = &step.event
+        && matches!(event.reason, Reason::Finished | Reason::QuotaReleased)
+        && let Some(totals) = state.metrics.meter.lock().totals(id)
+    {
+        let mut event = event.clone();
+        event.message = format!("{}. {totals}", event.message);
+        return Cow::Owned(step.clone().with_event(event));
     }
+    Cow::Borrowed(step)
 }

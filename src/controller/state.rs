@@ -1,3 +1,5 @@
+//! What the leader's loops, the webhook and the metrics server share.
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -12,24 +14,30 @@ use crate::model::cache::Cache;
 use crate::model::claim::Context;
 use crate::model::config::Config;
 
-/// What the controller, the webhook and the metrics server share.
-pub struct State {
+pub struct ReplicaState {
     pub api: ApiClient,
     pub config: Config,
     pub cache: RwLock<Cache>,
     pub metrics: Metrics,
-    /// No other replica can take the Lease before then.
+    /// No other replica can take the Lease before this time.
     pub leads_until: Mutex<Option<Instant>>,
-    /// Read-locked by each write in flight.
+    /// Each write in flight holds a read lock on this.
     writing: tokio::sync::RwLock<()>,
     /// The cache is filled, the webhook is serving, and we have not been told to stop.
     is_ready: AtomicBool,
 }
 
-impl State {
+impl ReplicaState {
     pub fn new(api: ApiClient, config: Config) -> prometheus::Result<Self> {
-        let (cache, leads_until, writing, is_ready) = Default::default();
-        Ok(Self { api, config, cache, metrics: Metrics::new()?, leads_until, writing, is_ready })
+        Ok(Self {
+            api,
+            config,
+            cache: RwLock::default(),
+            metrics: Metrics::new()?,
+            leads_until: Mutex::default(),
+            writing: tokio::sync::RwLock::default(),
+            is_ready: AtomicBool::new(false),
+        })
     }
 
     pub fn context<'a>(&'a self, cache: &'a Cache) -> Context<'a> {
@@ -52,12 +60,13 @@ impl State {
         self.leads_until.lock().filter(|end| Instant::now() < *end)
     }
 
-    /// The write outlives a caller that is dropped, so that we can tell when it has landed.
+    /// The write outlives a caller that is dropped, so that `writes_have_landed` can wait for it.
     pub async fn write_as_leader(self: &Arc<Self>, write: &Write) -> Reply {
-        let (state, write) = (Arc::clone(self), write.clone());
+        let state = Arc::clone(self);
+        let write = write.clone();
         let task = tokio::spawn(async move {
             let _in_flight = state.writing.read().await;
-            // At the last moment, since a process can be paused at any point.
+            // This check comes last, since a process can be paused at any point.
             if !state.leads() {
                 return Reply::Unknown("this replica no longer leads".to_owned());
             }

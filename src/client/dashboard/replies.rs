@@ -15,9 +15,9 @@ fn read<T: DeserializeOwned>(body: &[u8], what: &str) -> anyhow::Result<T> {
 }
 
 pub struct Jobs {
-    /// The IDs of those that are pending or running.
+    /// The IDs of the jobs that are pending or running.
     pub live: Vec<String>,
-    /// In seconds, by the head's clock.
+    /// When the last job ended, in seconds by the head's clock.
     last_end: Option<f64>,
 }
 
@@ -82,15 +82,15 @@ pub fn has_application(body: &[u8]) -> anyhow::Result<bool> {
 
 pub fn has_actor_with_resources(body: &[u8]) -> anyhow::Result<bool> {
     #[derive(Deserialize)]
-    struct Reply {
+    struct ActorsReply {
         data: Data,
     }
     #[derive(Deserialize)]
     struct Data {
-        result: Listing,
+        result: ActorList,
     }
     #[derive(Deserialize)]
-    struct Listing {
+    struct ActorList {
         total: usize,
         num_after_truncation: usize,
         num_filtered: usize,
@@ -101,7 +101,7 @@ pub fn has_actor_with_resources(body: &[u8]) -> anyhow::Result<bool> {
     struct Actor {
         required_resources: BTreeMap<String, f64>,
     }
-    let listing = read::<Reply>(body, "a list of actors")?.data.result;
+    let listing = read::<ActorsReply>(body, "a list of actors")?.data.result;
     // A `node:` resource only pins an actor to a node. Serve leaves such helpers behind.
     let is_held = |(name, amount): (&String, &f64)| *amount > 0.0 && !name.starts_with("node:");
     let has_one = listing.result.iter().flat_map(|actor| &actor.required_resources).any(is_held);

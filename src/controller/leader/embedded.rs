@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::sync::Notify;
 
-use crate::controller::state::State;
+use crate::controller::state::ReplicaState;
 use crate::decide::embedded;
 use crate::model::api::{Kind, Reply};
 use crate::model::cache::{Expectations, Trust};
@@ -15,7 +15,7 @@ const RETRY: Duration = Duration::from_secs(1);
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
 
 /// Runs a round whenever `changed` says so, once the cache shows the last round's writes.
-pub async fn run(state: &Arc<State>, changed: &Notify) {
+pub async fn run(state: &Arc<ReplicaState>, changed: &Notify) {
     let mut expectations = Expectations::inherited();
     loop {
         let pause = round(state, &mut expectations).await.unwrap_or_else(|error| {
@@ -26,13 +26,16 @@ pub async fn run(state: &Arc<State>, changed: &Notify) {
     }
 }
 
-async fn round(state: &Arc<State>, expectations: &mut Expectations) -> anyhow::Result<Duration> {
+async fn round(
+    state: &Arc<ReplicaState>,
+    expectations: &mut Expectations,
+) -> anyhow::Result<Duration> {
     let trust = expectations.trust(&state.cache.read(), Timestamp::now());
     match trust {
         Trust::Cache if !expectations.is_inherited() => {}
         Trust::Wait => return Ok(RETRY),
         Trust::Cache | Trust::Nothing => {
-            // An admission that we missed would be given out twice.
+            // If the cache lacked an admission, its quota would be given out twice.
             let workloads = state.api.list(Kind::Workload, "", "").await?;
             expectations.saw(workloads.iter(), &state.cache.read(), Timestamp::now());
             return Ok(Duration::ZERO);
@@ -48,7 +51,12 @@ async fn round(state: &Arc<State>, expectations: &mut Expectations) -> anyhow::R
             failure = Some(anyhow::anyhow!("cannot write {}: {why}", write.target));
         }
     }
-    let pause = wake_at
-        .map_or(LONGEST_SLEEP, |time| now.duration_until(time).unsigned_abs().min(LONGEST_SLEEP));
-    failure.map_or(Ok(if writes.is_empty() { pause } else { RETRY }), Err)
+    if let Some(failure) = failure {
+        return Err(failure);
+    }
+    if !writes.is_empty() {
+        return Ok(RETRY);
+    }
+    Ok(wake_at
+        .map_or(LONGEST_SLEEP, |time| now.duration_until(time).unsigned_abs().min(LONGEST_SLEEP)))
 }

@@ -21,14 +21,14 @@ const REPEAT_AFTER: SignedDuration = SignedDuration::from_mins(50);
 pub struct Regarding {
     target: Target,
     uid: String,
-    /// Tells one wait from the next.
+    /// This differs each time that the object is queued, so each wait has events of its own.
     episode: String,
     created: Timestamp,
 }
 
 impl Regarding {
-    /// When an event that still holds is to be sent again. It is counted from the object's creation,
-    /// so that all replicas agree, and objects do not all repeat theirs at once.
+    /// When an event that still holds is to be sent again. The periods begin at the object's
+    /// creation, so that all replicas agree, and objects do not all repeat their events at once.
     pub fn next_repeat(&self, now: Timestamp) -> Timestamp {
         let period = REPEAT_AFTER.as_secs();
         let age = (now.as_second() - self.created.as_second()).max(0);
@@ -41,13 +41,17 @@ impl Regarding {
         Self { target: ray.target(), uid: ray.meta.uid.clone(), episode: String::new(), created }
     }
 
-    /// For what is not a Ray object.
+    /// Regards an object that is not one of Ray's, such as a LocalQueue.
     pub fn other(target: &Target, uid: &str) -> Self {
-        let (episode, created) = Default::default();
-        Self { target: target.clone(), uid: uid.to_owned(), episode, created }
+        Self {
+            target: target.clone(),
+            uid: uid.to_owned(),
+            episode: String::new(),
+            created: Timestamp::default(),
+        }
     }
 
-    pub fn of(claim: &Claim) -> Option<Self> {
+    pub fn claim(claim: &Claim) -> Option<Self> {
         let (target, uid) = match claim.owner() {
             Some(owner) => (owner.target(), owner.meta.uid.clone()),
             None => (claim.subject_target()?, claim.id.uid.clone()),
@@ -85,10 +89,11 @@ pub fn spawn(api: ApiClient) -> Events {
 
 async fn create(api: &ApiClient, event: &Queued) -> Result<(), Error> {
     let path = format!("/apis/events.k8s.io/v1/namespaces/{}/events", event.namespace);
-    if !event.may_exist || api.get::<IgnoredAny>(&format!("{path}/{}", event.name)).await?.is_none()
+    if event.may_exist && api.get::<IgnoredAny>(&format!("{path}/{}", event.name)).await?.is_some()
     {
-        api.post::<IgnoredAny>(&path, &event.body).await?;
+        return Ok(());
     }
+    api.post::<IgnoredAny>(&path, &event.body).await?;
     Ok(())
 }
 
@@ -97,7 +102,7 @@ impl Events {
         self.send(regarding, event, false);
     }
 
-    /// Named after its content, so that neither a retry nor a restart repeats it before it is due.
+    /// Names the event after its content, so that neither a retry nor a restart repeats it early.
     pub fn publish_once(&self, regarding: Option<&Regarding>, event: &Event) {
         self.send(regarding, event, true);
     }

@@ -11,7 +11,7 @@ use crate::model::cache::Cache;
 
 const PAUSE: Duration = Duration::from_secs(2);
 
-/// A new leader calls this before it reconciles any claim, so that the bursts on hold stay so.
+/// A new leader calls this before it reconciles any claim, so that held bursts stay on hold.
 pub fn take_over(cache: &mut Cache) -> Contention {
     let mut contention = Contention::inherited(cache);
     // Any evictions that are still due follow at the next look.
@@ -30,7 +30,7 @@ pub async fn run(reconciler: &Reconciler, inbox: &Inbox, mut contention: Content
             continue;
         }
         let verdict = contention.look(&cache.read(), Timestamp::now());
-        // First, so that no other burst takes the quota that the evictions free.
+        // The hold comes first, so that no other burst takes the quota that the evictions free.
         let touched = cache.write().set_contended(verdict.contended);
         inbox.report(touched);
         settled_revision = if verdict.evictions.is_empty() { revision } else { None };

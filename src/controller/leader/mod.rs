@@ -21,21 +21,21 @@ use kube::runtime::scheduler::scheduler;
 use tokio::time::Instant;
 
 use super::metering;
-use super::state::State;
+use super::state::ReplicaState;
 use crate::model::claim::ClaimId;
 pub use inbox::Inbox;
 use reconcile::{Memo, Reconciler};
 
 const CONCURRENCY: usize = 16;
 
-/// All that only the leader does. It runs until it is dropped.
-pub async fn run(state: &Arc<State>, inbox: &Inbox, admits: bool) {
+/// Runs all the loops that only the leader has, until this future is dropped.
+pub async fn run(state: &Arc<ReplicaState>, inbox: &Inbox, is_embedded: bool) {
     let _metering = metering::start(state);
     let reconciler =
         Reconciler { events: events::spawn(state.api.clone()), state: Arc::clone(state) };
     let contention = give_way::take_over(&mut state.cache.write());
-    let admission = async {
-        if admits {
+    let embedded_admission = async {
+        if is_embedded {
             embedded::run(state, &inbox.changed).await;
         }
     };
@@ -44,11 +44,11 @@ pub async fn run(state: &Arc<State>, inbox: &Inbox, admits: bool) {
         prober::run(&reconciler),
         rejected::run(&reconciler),
         give_way::run(&reconciler, inbox, contention),
-        admission
+        embedded_admission
     );
 }
 
-/// Never one claim twice at a time.
+/// Reconciles the claims that are due, and never one claim twice at a time.
 async fn reconcile_claims(reconciler: &Reconciler, inbox: &Inbox) {
     let (sender, requests) = unbounded();
     *inbox.requests.lock() = Some(sender);

@@ -13,7 +13,7 @@ use super::reconcile::{Memo, Reconciler};
 use super::schedule::{self, Turns};
 use crate::client::Error;
 use crate::client::dashboard::Dashboard;
-use crate::controller::state::State;
+use crate::controller::state::ReplicaState;
 use crate::decide::activity::drain::{self, Answer, Unanswered};
 use crate::decide::activity::idle::{self, Activity, Limit};
 use crate::decide::step::{Action, Step};
@@ -49,7 +49,7 @@ struct IdleMemory {
 
 struct Prober<'a> {
     reconciler: &'a Reconciler,
-    state: &'a State,
+    state: &'a ReplicaState,
     /// For reading a head pod and its token.
     lookups: Turns,
     /// For acting on an answer, which would grow stale in a line behind the lookups.

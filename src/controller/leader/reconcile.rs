@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::events::{Events, Regarding};
 use crate::client::Error;
 use crate::controller::metering;
-use crate::controller::state::State;
+use crate::controller::state::ReplicaState;
 use crate::decide::event::{Event, Reason};
 use crate::decide::lifecycle::{
     Backoff, Freshness, decide_from_cache, decide_on_fresh_view, next_reconcile,
@@ -25,7 +25,7 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 3600);
 const REST_AFTER_RECLAIM: Duration = Duration::from_millis(100);
 
 pub struct Reconciler {
-    pub state: Arc<State>,
+    pub state: Arc<ReplicaState>,
     pub events: Events,
 }
 
@@ -106,7 +106,7 @@ impl Reconciler {
                 &context,
             ) {
                 Freshness::Wait => return Ok(Some(Expectations::PATIENCE.unsigned_abs())),
-                Freshness::Decided(decision) => Some((decision, Regarding::of(&claim))),
+                Freshness::Decided(decision) => Some((decision, Regarding::claim(&claim))),
                 Freshness::NeedsFreshView => None,
             }
         };
@@ -114,25 +114,16 @@ impl Reconciler {
             Some(cached) => cached,
             None => {
                 let fresh = self.read_anew(id, &mut memo.expectations).await?;
-                let (Memo { expectations, backoff, .. }, context) =
-                    (&mut *memo, self.state.context(&fresh));
+                let Memo { expectations, backoff, .. } = &mut *memo;
+                let context = self.state.context(&fresh);
                 let decision = decide_on_fresh_view(&fresh, id, expectations, backoff, &context);
-                (decision, Regarding::of(&fresh.claim(id)))
+                (decision, Regarding::claim(&fresh.claim(id)))
             }
         };
         tracing::debug!(phase = ?decision.phase, "decided");
 
         let regarding = regarding.as_ref();
-        let repeat_at = regarding
-            .filter(|_| !decision.notices.is_empty())
-            .map(|regarding| regarding.next_repeat(Timestamp::now()));
-        if std::mem::replace(&mut memo.repeat_at, repeat_at) != repeat_at {
-            memo.published.clear();
-        }
-        for notice in decision.notices.iter().filter(|notice| !memo.published.contains(notice)) {
-            self.events.publish_once(regarding, notice);
-        }
-        memo.published.clone_from(&decision.notices);
+        self.publish_notices(&decision.notices, regarding, memo);
         if let Some(step) = decision.steps.first() {
             self.take(&metering::with_totals(&self.state, id, step), regarding, memo).await?;
             if step.action == Action::Reclaim {
@@ -141,9 +132,27 @@ impl Reconciler {
         }
         let now = Timestamp::now();
         let until = |time: Timestamp| now.duration_until(time).try_into().unwrap_or(Duration::ZERO);
-        let next =
-            next_reconcile(&decision, &memo.expectations, now).into_iter().chain(repeat_at).min();
+        let next = next_reconcile(&decision, &memo.expectations, now)
+            .into_iter()
+            .chain(memo.repeat_at)
+            .min();
         Ok(next.map(|time| until(time).min(LONGEST_SLEEP)))
+    }
+
+    /// Publishes the notices that are new, and all of them when they are due to be repeated.
+    fn publish_notices(&self, notices: &[Event], regarding: Option<&Regarding>, memo: &mut Memo) {
+        let repeat_at = match regarding {
+            Some(regarding) if !notices.is_empty() => Some(regarding.next_repeat(Timestamp::now())),
+            _ => None,
+        };
+        if memo.repeat_at != repeat_at {
+            memo.repeat_at = repeat_at;
+            memo.published.clear();
+        }
+        for notice in notices.iter().filter(|notice| !memo.published.contains(notice)) {
+            self.events.publish_once(regarding, notice);
+        }
+        memo.published = notices.to_vec();
     }
 
     async fn read_anew(
@@ -165,10 +174,11 @@ impl Reconciler {
         regarding: Option<&Regarding>,
         memo: &mut Memo,
     ) -> Result<(), Failure> {
-        let State { cache, metrics, .. } = &*self.state;
+        let ReplicaState { cache, metrics, .. } = &*self.state;
         let replies =
             join_all(step.writes.iter().map(|write| self.state.write_as_leader(write))).await;
-        let (action, mut failure): (&str, _) = (step.action.into(), None);
+        let action: &str = step.action.into();
+        let mut failure = None;
         for (write, reply) in step.writes.iter().zip(&replies) {
             memo.expectations.wrote(write, reply, &cache.read(), Timestamp::now());
             memo.backoff.wrote(step.action, write, reply, Timestamp::now());

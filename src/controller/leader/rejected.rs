@@ -1,4 +1,4 @@
-//! Reads KubeRay's events for the clusters that it seems to ignore. Watching all events would cost more.
+//! Reads the events of the clusters that KubeRay seems to ignore. Watching all events costs more.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -17,13 +17,14 @@ const PAUSE: Duration = Duration::from_secs(5);
 const ASK_AGAIN_AFTER: Duration = Duration::from_mins(1);
 
 pub async fn run(reconciler: &Reconciler) {
-    // The version of each cluster that was asked about, by its UID.
+    // This holds the UID and the version of each cluster whose events have been read.
     let mut asked = BTreeSet::<(String, u64)>::new();
     let mut asked_since = Instant::now();
     loop {
         tokio::time::sleep(PAUSE).await;
         if asked_since.elapsed() > ASK_AGAIN_AFTER {
-            (asked, asked_since) = (BTreeSet::new(), Instant::now());
+            asked.clear();
+            asked_since = Instant::now();
         }
         let mut by_namespace = BTreeMap::<String, Vec<String>>::new();
         {
@@ -58,7 +59,7 @@ async fn pause_rejected(
             let Some(step) = cache.ray(uid).and_then(|cluster| pause(cluster, &events)) else {
                 continue;
             };
-            (step, Regarding::of(&cache.claim(&ClaimId::new(namespace, uid))))
+            (step, Regarding::claim(&cache.claim(&ClaimId::new(namespace, uid))))
         };
         reconciler.take(&step, regarding.as_ref(), &mut Memo::default()).await?;
     }

@@ -29,9 +29,10 @@ struct Integral {
 }
 
 impl JobTotals {
-    pub fn of(claim: &Claim, leader_since: Timestamp) -> Option<Self> {
+    pub fn for_job(claim: &Claim, leader_since: Timestamp) -> Option<Self> {
         let created = claim.job()?.meta.creation_timestamp.unwrap_or_default();
-        let counted_from = (created.as_second() < leader_since.as_second()).then_some(leader_since);
+        let counted_from =
+            if created.as_second() < leader_since.as_second() { Some(leader_since) } else { None };
         Some(Self { counted_from, is_over: false, resources: Vec::new() })
     }
 
@@ -60,6 +61,9 @@ impl JobTotals {
     }
 
     pub fn summary(&self) -> Option<String> {
+        if !self.is_over || self.resources.is_empty() {
+            return None;
+        }
         let list = |which: fn(&Total) -> &Integral| {
             let part = |total @ Total { resource, .. }: &Total| {
                 let unit = if Resources::is_in_bytes(resource) { "Gi" } else { "" };
@@ -70,9 +74,8 @@ impl JobTotals {
         let scope = self.counted_from.map_or(String::new(), |time| {
             format!(" since {time:.0}, when rayquota's leader started")
         });
-        (self.is_over && !self.resources.is_empty()).then(|| {
-            let (reserved, used) = (list(|total| &total.reserved), list(|total| &total.used));
-            format!("Resource-hours{scope}: reserved {reserved}; used {used}")
-        })
+        let reserved = list(|total| &total.reserved);
+        let used = list(|total| &total.used);
+        Some(format!("Resource-hours{scope}: reserved {reserved}; used {used}"))
     }
 }

@@ -12,7 +12,7 @@ use prometheus::{Counter, CounterVec, GaugeVec, IntCounterVec, Registry};
 use tokio::time::Instant;
 
 use super::job_totals::JobTotals;
-use super::{opts, register};
+use super::series::{opts, register};
 use crate::model::api::{Condition, Workload};
 use crate::model::catalog::Catalog;
 use crate::model::claim::usage::{Holding, holdings};
@@ -27,14 +27,14 @@ pub struct Meter {
     used: CounterVec,
     evictions: IntCounterVec,
     leader_since: GaugeVec,
-    /// When this replica began to lead, while it does.
+    /// When this replica began to lead, or `None` while another leads.
     since: Option<Timestamp>,
-    accounts: HashMap<ClaimId, Account>,
-    /// Those that have series, each with the last time that it was known to exist.
+    claims: HashMap<ClaimId, MeteredClaim>,
+    /// The namespaces that have series, each with the last time that it was known to exist.
     namespaces: HashMap<String, Instant>,
 }
 
-struct Account {
+struct MeteredClaim {
     counted_until: Instant,
     /// What each second adds to which series.
     rates: Box<[(Counter, f64)]>,
@@ -43,7 +43,7 @@ struct Account {
     job: Option<Box<JobTotals>>,
 }
 
-impl Account {
+impl MeteredClaim {
     fn count_until(&mut self, now: Instant) {
         let seconds = now.saturating_duration_since(self.counted_until).as_secs_f64();
         self.counted_until = self.counted_until.max(now);
@@ -72,7 +72,7 @@ impl Meter {
             evictions: register(registry, evictions)?,
             leader_since: register(registry, GaugeVec::new(leader_since, &[])?)?,
             since: None,
-            accounts: HashMap::new(),
+            claims: HashMap::new(),
             namespaces: HashMap::new(),
         })
     }
@@ -85,19 +85,21 @@ impl Meter {
     /// The counters stay, so that what they gained since the last scrape is not lost.
     pub fn stop(&mut self, end_of_term: Instant) {
         self.count_until(end_of_term);
-        (self.since, self.accounts) = (None, HashMap::new());
+        self.since = None;
+        self.claims = HashMap::new();
         self.leader_since.reset();
     }
 
     pub fn count_until(&mut self, now: Instant) {
-        self.accounts.values_mut().for_each(|account| account.count_until(now));
+        self.claims.values_mut().for_each(|metered| metered.count_until(now));
     }
 
     /// Counts the claim at its old amounts until `now`, and at its present ones from then on.
     pub fn observe(&mut self, claim: &Claim, context: &Context, now: Instant) {
         let Some(since) = self.since else { return };
-        let (holdings, namespace) = (holdings(claim, context), &claim.id.namespace);
-        let (id, evicted, job) = match self.accounts.remove_entry(&claim.id) {
+        let holdings = holdings(claim, context);
+        let namespace = &claim.id.namespace;
+        let (id, evicted, job) = match self.claims.remove_entry(&claim.id) {
             Some((id, mut old)) => {
                 old.count_until(now);
                 (id, old.evicted, old.job)
@@ -105,11 +107,11 @@ impl Meter {
             None => {
                 let Some(first) = holdings.first() else { return };
                 self.begin_series(&first.cluster_queue, namespace, now);
-                // Those from before our term were the last leader's to count.
+                // Evictions from before our term were the last leader's to count.
                 let older =
                     evictions(claim).filter(|(_, at)| at.last_transition_time < Some(since));
                 let evicted = older.map(|(workload, _)| workload.meta.uid.clone()).collect();
-                (claim.id.clone(), evicted, JobTotals::of(claim, since).map(Box::new))
+                (claim.id.clone(), evicted, JobTotals::for_job(claim, since).map(Box::new))
             }
         };
         // An evicted or paused job keeps its totals until its last event.
@@ -119,19 +121,19 @@ impl Meter {
         if holdings.is_empty() && !is_unfinished {
             return;
         }
-        let mut account = Account {
+        let mut metered = MeteredClaim {
             counted_until: now,
             rates: self.rates(namespace, &holdings),
             evicted: self.count_evictions(claim, &evicted),
             job,
         };
-        account.job.iter_mut().for_each(|job| job.follow(claim, &holdings));
-        self.accounts.insert(id, account);
+        metered.job.iter_mut().for_each(|job| job.follow(claim, &holdings));
+        self.claims.insert(id, metered);
     }
 
     /// What a job that has ended, or was deleted, has come to.
     pub fn totals(&self, id: &ClaimId) -> Option<String> {
-        self.accounts.get(id)?.job.as_ref()?.summary()
+        self.claims.get(id)?.job.as_ref()?.summary()
     }
 
     fn rates(&self, namespace: &str, holdings: &[Holding]) -> Box<[(Counter, f64)]> {
@@ -139,7 +141,8 @@ impl Meter {
         let mut totals: Vec<([&str; 5], f64, f64)> = Vec::new();
         for holding in holdings {
             for amount in holding.amounts() {
-                let (queue, role) = (&*holding.cluster_queue, holding.role.name());
+                let queue = &*holding.cluster_queue;
+                let role = holding.role.name();
                 let labels = [queue, namespace, amount.flavor, role, amount.resource];
                 match totals.iter_mut().rfind(|(known, ..)| *known == labels) {
                     Some((_, reserved, used)) => {
@@ -170,11 +173,13 @@ impl Meter {
         let new = evictions(claim).filter(|(workload, _)| !known.contains(&workload.meta.uid));
         for (workload, Condition { reason, .. }) in new {
             let stops = evictions(claim).any(|(workload, _)| !workload.is_burst());
-            let effect = match workload.is_burst() {
-                false => "stop",
-                // It goes with its core, which is counted.
-                true if stops || reason.ends_with("QueueStopped") => continue,
-                true => "shrink",
+            let effect = if !workload.is_burst() {
+                "stop"
+            } else if stops || reason.ends_with("QueueStopped") {
+                // The burst goes with its core, whose eviction is counted.
+                continue;
+            } else {
+                "shrink"
             };
             let queue = workload.cluster_queue().unwrap_or_default();
             self.evictions.with_label_values(&[queue, reason, effect]).inc();
@@ -197,7 +202,7 @@ impl Meter {
     }
 }
 
-/// Those that have yet to be carried out.
+/// The evictions that have yet to be carried out.
 fn evictions<'a>(claim: &Claim<'a>) -> impl Iterator<Item = (&'a Workload, &'a Condition)> {
     let with_quota = claim.workloads.iter().filter(|workload| workload.has_reservation());
     with_quota.filter_map(|workload| Some((*workload, workload.eviction()?)))

@@ -3,17 +3,19 @@
 mod job_totals;
 mod meter;
 mod quota;
+mod series;
 #[cfg(test)]
 mod tests;
 
 use parking_lot::Mutex;
 use prometheus::{
-    HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Opts, Registry, TextEncoder,
-    core::Collector, exponential_buckets,
+    HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Registry, TextEncoder,
+    exponential_buckets,
 };
 
 use meter::Meter;
 pub use quota::Tally;
+use series::{opts, register};
 
 pub struct Metrics {
     registry: Registry,
@@ -85,16 +87,4 @@ impl Metrics {
         }
         TextEncoder::new().encode_to_string(&families)
     }
-}
-
-fn opts(name: &str, help: &str) -> Opts {
-    Opts::new(name, help).namespace("rayquota")
-}
-
-fn register<C: Collector + Clone + 'static>(
-    registry: &Registry,
-    collector: C,
-) -> prometheus::Result<C> {
-    registry.register(Box::new(collector.clone()))?;
-    Ok(collector)
 }

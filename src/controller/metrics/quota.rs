@@ -1,9 +1,11 @@
+//! The gauges of quota, drains and waits, which the leader works out on each scrape.
+
 use std::collections::BTreeMap;
 
 use prometheus::proto::MetricFamily;
 use prometheus::{GaugeVec, Registry};
 
-use super::{opts, register};
+use super::series::{opts, register};
 use crate::decide::activity::drain::Awaited;
 use crate::decide::activity::idle;
 use crate::model::api::Resources;
@@ -62,7 +64,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    /// Has all but the claims, which are added one by one.
+    /// Sets the gauges that need no claim. The caller then adds each claim.
     pub fn new(cache: &Cache, context: &Context) -> prometheus::Result<Self> {
         let registry = Registry::new();
         let gauges =
@@ -102,22 +104,23 @@ impl Tally {
             "Workers whose quota is reserved in bursts",
             &["cluster_queue", "namespace"],
         )?;
-        let (reserved, pending, used, uncovered, idle) = Default::default();
+
         Ok(Self {
             registry,
             stuck,
             longest_wait,
             burst_pods,
-            reserved,
-            pending,
-            used,
-            uncovered,
-            idle,
+            reserved: Sums::default(),
+            pending: Sums::default(),
+            used: Sums::default(),
+            uncovered: Sums::default(),
+            idle: Sums::default(),
         })
     }
 
     pub fn add(&mut self, claim: &Claim, context: &Context) {
-        let (lines, namespace) = (usage(claim, context), &claim.id.namespace);
+        let lines = usage(claim, context);
+        let namespace = &claim.id.namespace;
         let is_idle = idle::idleness(claim, context).is_some();
         for line in &lines {
             let labels = [line.cluster_queue.as_str(), namespace, line.role.name()];
@@ -135,8 +138,8 @@ impl Tally {
             }
         }
         let waiting = claim.workloads.iter().find(|workload| workload.is_pending());
-        if let Some((line, since)) =
-            lines.iter().find(|line| line.pending_pods > 0).zip(waiting.and_then(|w| w.queued_at()))
+        if let Some(line) = lines.iter().find(|line| line.pending_pods > 0)
+            && let Some(since) = waiting.and_then(|workload| workload.queued_at())
         {
             let gauge = self.longest_wait.with_label_values(&[&line.cluster_queue, namespace]);
             gauge.set(gauge.get().max(context.now.duration_since(since).as_secs_f64().floor()));

@@ -36,13 +36,14 @@ pub fn operator(container: &Container) -> Program {
 /// The values that a container's command line gives a flag, as `--name=value` or `--name value`.
 pub fn flag_values<'a>(container: &'a Container, name: &str) -> Vec<&'a str> {
     let words: Vec<&String> = container.command.iter().chain(&container.args).flatten().collect();
-    let value = |index: usize| match words[index]
-        .strip_prefix('-')?
-        .trim_start_matches('-')
-        .strip_prefix(name)?
-    {
-        "" => words.get(index + 1).map(|next| next.as_str()),
-        rest => rest.strip_prefix('='),
-    };
-    (0..words.len()).filter_map(value).collect()
+    let mut values = Vec::new();
+    for (index, word) in words.iter().enumerate() {
+        let Some(flag) = word.strip_prefix('-') else { continue };
+        match flag.trim_start_matches('-').strip_prefix(name) {
+            Some("") => values.extend(words.get(index + 1).map(|&next| next.as_str())),
+            Some(rest) => values.extend(rest.strip_prefix('=')),
+            None => {}
+        }
+    }
+    values
 }

@@ -18,7 +18,7 @@ pub const KUEUE_CONFIG_FILE: &str = "controller_manager_config.yaml";
 pub const KUEUE_DEPLOYMENT: &str = "kueue-controller-manager";
 pub const KUBERAY_DEPLOYMENT: &str = "kuberay-operator";
 
-/// Where Kueue is installed, if it is. It is known by its webhook, whatever its release is called.
+/// The namespace that Kueue is installed in. Its webhook has one name in every Helm release.
 pub async fn kueue_namespace(api: &ApiClient) -> Result<Option<String>, Error> {
     let all = api.all::<ValidatingWebhookConfiguration>().list("").await?;
     let mut hooks = all.into_iter().filter_map(|item| item.webhooks).flatten();
@@ -29,7 +29,8 @@ pub async fn kueue_namespace(api: &ApiClient) -> Result<Option<String>, Error> {
 
 /// Gives the defaults if Kueue's objects have other names than its manifests and its chart give them.
 pub async fn discover(api: &ApiClient) -> Result<(Versions, KueueSettings), Error> {
-    let (mut versions, mut settings) = (Versions::default(), KueueSettings::default());
+    let mut versions = Versions::default();
+    let mut settings = KueueSettings::default();
     if let Some(namespace) = kueue_namespace(api).await? {
         let file = deployed::file(api, &namespace, KUEUE_CONFIG_MAP, KUEUE_CONFIG_FILE).await?;
         let file = input::mapping(file.unwrap_or_default().as_bytes()).unwrap_or_default();
@@ -48,12 +49,16 @@ pub async fn discover(api: &ApiClient) -> Result<(Versions, KueueSettings), Erro
 }
 
 pub async fn ray_crds(api: &ApiClient) -> Result<RayCrds, Error> {
-    let fields = spec_schema(api, Kind::RayService, &["properties"]).await?;
-    Ok(match fields.filter(|fields| descend(fields, &["suspend"]).is_none()) {
-        None => RayCrds::Newer,
-        Some(fields) => descend(&fields, &["rayClusterConfig", "properties", "upgradeStrategy"])
-            .map_or(RayCrds::Older, |_| RayCrds::V1_6),
-    })
+    let Some(fields) = spec_schema(api, Kind::RayService, &["properties"]).await? else {
+        return Ok(RayCrds::Newer);
+    };
+    if descend(&fields, &["suspend"]).is_some() {
+        return Ok(RayCrds::Newer);
+    }
+    match descend(&fields, &["rayClusterConfig", "properties", "upgradeStrategy"]) {
+        Some(_) => Ok(RayCrds::V1_6),
+        None => Ok(RayCrds::Older),
+    }
 }
 
 /// The most PodSets that the installed Workload CRD allows, if it says.

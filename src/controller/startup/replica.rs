@@ -22,7 +22,7 @@ use crate::controller::http::serve;
 use crate::controller::leader::{self, Inbox};
 use crate::controller::lease::{self, Election};
 use crate::controller::listen::BindAddress;
-use crate::controller::state::State;
+use crate::controller::state::ReplicaState;
 use crate::controller::webhook::Webhook;
 use crate::controller::webhook::certificates::Certificates;
 use crate::model::config::Config;
@@ -46,7 +46,7 @@ pub async fn run(
     connect: impl Future<Output = anyhow::Result<ApiClient>>,
 ) -> anyhow::Result<()> {
     let mut stop = pin!(stop_signal()?);
-    let state = Arc::new(State::new(connect.await?, config)?);
+    let state = Arc::new(ReplicaState::new(connect.await?, config)?);
     let inbox = Arc::new(Inbox::default());
     let mut tasks = JoinSet::new();
     let listener = bind(settings.webhook_address, "the webhook")?;
@@ -78,7 +78,7 @@ pub async fn run(
 /// Starts what every replica runs, whether or not it leads.
 async fn start(
     settings: &ReplicaSettings,
-    state: &Arc<State>,
+    state: &Arc<ReplicaState>,
     inbox: &Arc<Inbox>,
     tasks: &mut JoinSet<()>,
 ) -> anyhow::Result<(Arc<Webhook>, TlsAcceptor)> {
@@ -131,7 +131,7 @@ async fn check_installation(
 
 /// Starts the watches, and returns when each has listed what there is.
 async fn fill_cache(
-    state: &Arc<State>,
+    state: &Arc<ReplicaState>,
     is_embedded: bool,
     inbox: &Arc<Inbox>,
     tasks: &mut JoinSet<()>,

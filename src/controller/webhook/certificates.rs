@@ -1,7 +1,7 @@
 //! Keeps the webhook's certificate in its Secret, trusted by the API server, and served.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,16 +20,14 @@ use rustls::sign::CertifiedKey;
 use serde_json::{Value, json};
 use tokio_rustls::TlsAcceptor;
 
+pub use super::configuration::WEBHOOK_CONFIGURATION;
 use super::rotation::{Credential, rotate, to_serve};
-use super::secret_path;
+use super::{configuration, secret_path};
 use crate::client::ApiClient;
 
 pub const SECRET: &str = "rayquota-webhook-certificates";
-pub const WEBHOOK_CONFIGURATION: &str = "rayquota";
-pub const WEBHOOK_CONFIGURATIONS: &str =
-    "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
 const SECRET_KEY: &str = "certificates.json";
-/// Also how long the webhook is out of reach if someone replaces its configuration.
+/// This is also how long the webhook is out of reach if someone replaces its configuration.
 const CHECK_EVERY: Duration = Duration::from_secs(15);
 
 #[derive(Debug, Default)]
@@ -86,7 +84,7 @@ impl Certificates {
     }
 
     async fn refresh(&self) -> anyhow::Result<()> {
-        let path = format!("{WEBHOOK_CONFIGURATIONS}/{WEBHOOK_CONFIGURATION}");
+        let path = configuration::path();
         let mut configuration = self.api.get::<Value>(&path).await?.with_context(|| {
             missing(&format!("MutatingWebhookConfiguration {WEBHOOK_CONFIGURATION}"))
         })?;
@@ -96,11 +94,7 @@ impl Certificates {
             configuration = self.patch(&path, &configuration, patch).await?;
         }
         if let Some(folder) = &self.folder {
-            let read = |name| std::fs::read_to_string(folder.join(name));
-            let key = read("tls.crt")
-                .map_err(Into::into)
-                .and_then(|chain| load(&chain, &read("tls.key")?));
-            let key = key.with_context(|| {
+            let key = load_folder(folder).with_context(|| {
                 format!("cannot use tls.crt and tls.key in {}", folder.display())
             })?;
             *self.served.0.write() = Some(key.into());
@@ -181,4 +175,9 @@ fn provider() -> CryptoProvider {
 fn load(chain: &str, key: &str) -> anyhow::Result<CertifiedKey> {
     let chain = CertificateDer::pem_slice_iter(chain.as_bytes()).collect::<Result<_, _>>()?;
     Ok(CertifiedKey::from_der(chain, PrivateKeyDer::from_pem_slice(key.as_bytes())?, &provider())?)
+}
+
+fn load_folder(folder: &Path) -> anyhow::Result<CertifiedKey> {
+    let chain = std::fs::read_to_string(folder.join("tls.crt"))?;
+    load(&chain, &std::fs::read_to_string(folder.join("tls.key"))?)
 }

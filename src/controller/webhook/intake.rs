@@ -9,7 +9,7 @@ use hyper::body::{Body, Bytes};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-/// Twice the largest request that the API server takes, and some: it sends the old object too.
+/// A review holds the old object and the new, so this is over twice the API server's own limit.
 const MAX_BYTES: usize = 7 << 20;
 /// Bodies up to this size need no share of the budget, so large ones cannot crowd them out.
 const ORDINARY_BYTES: usize = 64 << 10;
@@ -53,7 +53,7 @@ pub struct Received {
 }
 
 impl Received {
-    /// A reply can echo much of its request, so it keeps the share until it has been sent.
+    /// A reply can echo much of its request, so the reply keeps the share until it is sent.
     pub fn into_reply(mut self, reply: String) -> Bytes {
         self.bytes = reply.into();
         Bytes::from_owner(self)
@@ -110,7 +110,9 @@ impl Intake {
 }
 
 fn check_shape(json: &[u8]) -> Result<(), BadRequest> {
-    let (mut values, mut depth, mut bytes) = (0, 0_usize, json.iter());
+    let mut values = 0;
+    let mut depth = 0_usize;
+    let mut bytes = json.iter();
     while let Some(byte) = bytes.next() {
         match byte {
             b'"' => {
@@ -118,7 +120,10 @@ fn check_shape(json: &[u8]) -> Result<(), BadRequest> {
                     bytes.next();
                 }
             }
-            b'{' | b'[' => (values, depth) = (values + 1, depth + 1),
+            b'{' | b'[' => {
+                values += 1;
+                depth += 1;
+            }
             b'}' | b']' => depth = depth.saturating_sub(1),
             b',' => values += 1,
             _ => {}

@@ -1,6 +1,7 @@
-//! The admission webhook: it gathers what [`crate::decide::edits`] needs, and sends its verdict.
+//! The webhook: it gathers what [`crate::decide::edits`] needs to review an edit, and replies.
 
 pub mod certificates;
+mod configuration;
 mod intake;
 mod multikueue;
 mod protocol;
@@ -19,7 +20,7 @@ use tokio::sync::Semaphore;
 use tracing::Instrument;
 
 use super::http::{Response, respond, text};
-use super::state::State;
+use super::state::ReplicaState;
 use crate::client::FIELD_MANAGER;
 use crate::decide::activity::drain::deletion::{self, Deletion};
 use crate::decide::edits::{self, Change};
@@ -31,13 +32,13 @@ use crate::model::api::{
 use crate::model::cache::Cache;
 use crate::model::claim::{ClaimId, DEFAULT_PRIORITY_CLASS, DEFAULT_QUEUE};
 use intake::{BadRequest, Intake};
-use protocol::{Denial, ReviewRequest, Verdict};
+use protocol::{Denial, ReviewRequest, Ruling};
 
 /// Bounds the decoded objects that are held while lookups are under way.
 const CONCURRENCY: usize = 64;
 
 pub struct Webhook {
-    state: Arc<State>,
+    state: Arc<ReplicaState>,
     /// Who the controller is to the API server.
     own_username: String,
     intake: Intake,
@@ -45,7 +46,7 @@ pub struct Webhook {
 }
 
 impl Webhook {
-    pub fn new(state: Arc<State>, own_username: String) -> Self {
+    pub fn new(state: Arc<ReplicaState>, own_username: String) -> Self {
         Self { state, own_username, intake: Intake::default(), turns: Semaphore::new(CONCURRENCY) }
     }
 
@@ -89,12 +90,13 @@ impl Webhook {
                 _ => Ok(Default::default()),
             }
         };
-        let verdict = deciding.instrument(span.clone()).await;
-        let result = if verdict.is_ok() { "allowed" } else { "refused" };
+        let ruling = deciding.instrument(span.clone()).await;
+        let result = if ruling.is_ok() { "allowed" } else { "refused" };
         tracing::debug!(parent: &span, result, "reviewed");
-        let (metrics, kind) = (&self.state.metrics, kind.map_or("other", Kind::name));
+        let metrics = &self.state.metrics;
+        let kind = kind.map_or("other", Kind::name);
         metrics.webhook_requests.with_label_values(&[kind, result]).inc();
-        let reply = review.answer(verdict).to_string();
+        let reply = review.answer(ruling).to_string();
         metrics.webhook_duration.with_label_values(&[kind]).observe(began.elapsed().as_secs_f64());
         Ok(body.into_reply(reply))
     }
@@ -104,7 +106,7 @@ impl Webhook {
             && review.field_manager() == FIELD_MANAGER
     }
 
-    async fn review_ray(&self, kind: Kind, json: &str, review: &ReviewRequest<'_>) -> Verdict {
+    async fn review_ray(&self, kind: Kind, json: &str, review: &ReviewRequest<'_>) -> Ruling {
         if self.is_ours(review) {
             return Ok((review.keeping_field_owners(), Vec::new()));
         }
@@ -112,30 +114,34 @@ impl Webhook {
         let old = review.old_object.map(RawValue::get);
         let mut change = Change::read(kind, old, json, review.field_manager())?;
         change.set_namespace(namespace);
-        let (old, new) = (change.old.as_ref(), &change.new);
+        let old = change.old.as_ref();
+        let new = &change.new;
         if new.meta.is_terminating() && old.is_some() {
             return Ok(Default::default());
         }
-        let parent = self.ray_owner(&new.meta, namespace).await?.filter(|_| new.is_child());
-        // Not from the cache: another replica may have recorded its deletion a moment ago.
+        let owner = self.ray_owner(&new.meta, namespace).await?;
+        let parent = if new.is_child() { owner } else { None };
+        // The cache will not do: another replica may have just recorded this cluster's deletion.
         let selected = match deletion::newly_selected(old, new) {
             Some(name) => self.fetch(Target::new(Kind::RayCluster, namespace, name)).await?,
             None => Vec::new(),
         };
         let mut settings = self.settings_for(old, new).await?;
-        let dispatch = self.dispatch((old, new), review, &mut settings).await?;
+        let dispatch = self.dispatch(old, new, review, &mut settings).await?;
         let context = self.state.context(&settings);
         let mut request = edits::Request::new(&change, parent.as_ref());
         request.dispatch = dispatch;
         request.selected = selected.first().and_then(Object::as_ray);
-        let workloads = match old.filter(|_| edits::needs_workloads(&request, &context)) {
-            Some(old) => self.workloads_of(old).await?,
-            None => Vec::new(),
+        let workloads = match old {
+            Some(old) if edits::needs_workloads(&request, &context) => {
+                self.workloads_of(old).await?
+            }
+            _ => Vec::new(),
         };
         request.workloads = workloads.iter().filter_map(Object::as_workload).collect();
         request.workloads.retain(|workload| !workload.is_variant());
-        if let Some(owner) =
-            new.meta.any_controller().filter(|_| edits::asks_for_more(&request, &context))
+        if let Some(owner) = new.meta.any_controller()
+            && edits::asks_for_more(&request, &context)
         {
             let found = wrapper::look_up(&self.state, owner, review).await;
             request.wrapper =
@@ -148,7 +154,8 @@ impl Webhook {
             request.pods = cache.claim(&ClaimId::for_ray(old)).pods;
         }
         let mut accepted = edits::review(&request, &context)?;
-        if let Some(old) = old.filter(|old| rollout::gains_our_gate(old, &accepted.object))
+        if let Some(old) = old
+            && rollout::gains_our_gate(old, &accepted.object)
             && rollout::awaits_new_leader(&cache.claim(&ClaimId::for_ray(old)).workloads)
         {
             rollout::gate_as_released(old, &mut accepted.object);
@@ -161,19 +168,17 @@ impl Webhook {
         let namespace = &new.meta.namespace;
         let mut settings = self.state.cache.read().settings_only();
         self.look_up(&mut settings, Kind::Namespace, "", namespace).await?;
-        let newly_named = |key, default| match (new.meta.label(key), old) {
-            (Some("") | None, None) if !new.is_child() => default,
-            (name, _) if name == old.and_then(|old| old.meta.label(key)) => None,
-            (name, _) => name.filter(|name| is_dns_subdomain(name)),
-        };
-        if let Some(queue) = newly_named(keys::QUEUE, Some(DEFAULT_QUEUE))
+        if let Some(queue) = newly_named(old, new, keys::QUEUE, Some(DEFAULT_QUEUE))
             && self.state.context(&settings).selects_namespace(namespace)
         {
             self.look_up(&mut settings, Kind::LocalQueue, namespace, queue).await?;
         }
-        let has_default_class = settings.catalog.kueue.defaults_priority_class;
-        let class =
-            newly_named(keys::PRIORITY_CLASS, has_default_class.then_some(DEFAULT_PRIORITY_CLASS));
+        let default_class = if settings.catalog.kueue.defaults_priority_class {
+            Some(DEFAULT_PRIORITY_CLASS)
+        } else {
+            None
+        };
+        let class = newly_named(old, new, keys::PRIORITY_CLASS, default_class);
         let burst_class = new.burst_class().filter(|class| is_dns_subdomain(class));
         for class in class.into_iter().chain(burst_class) {
             self.look_up(&mut settings, Kind::WorkloadPriorityClass, "", class).await?;
@@ -181,9 +186,9 @@ impl Webhook {
         Ok(settings)
     }
 
-    async fn review_deletion(&self, json: &str, review: &ReviewRequest<'_>, path: &str) -> Verdict {
+    async fn review_deletion(&self, json: &str, review: &ReviewRequest<'_>, path: &str) -> Ruling {
         let claimed = Ray::decode(Kind::RayCluster, json)?;
-        // Anyone may call, so only the stored object may say that it opted in.
+        // Anyone may call, so only the stored cluster can show that it asked for a drain.
         let stored = self.fetch(claimed.target()).await?;
         let mut stored = stored.iter().filter_map(Object::as_ray);
         let Some(cluster) = stored.find(|stored| stored.meta.uid == claimed.meta.uid) else {
@@ -218,7 +223,7 @@ impl Webhook {
         }
     }
 
-    async fn review_job(&self, json: &str, namespace: &str) -> Verdict {
+    async fn review_job(&self, json: &str, namespace: &str) -> Ruling {
         let job: BatchJob = decode(json)?;
         let owner = match self.ray_owner(&job.metadata, namespace).await {
             Ok(Some(owner)) => owner,
@@ -238,7 +243,7 @@ impl Webhook {
         Ok((difference(&job, &reviewed), Vec::new()))
     }
 
-    /// From the cache, or from the API server if it is too new for that.
+    /// The Ray object that controls `meta`. The API server is asked if the cache lacks it.
     async fn ray_owner(&self, meta: &Meta, namespace: &str) -> Result<Option<Ray>, Denial> {
         let Some((kind, owner)) = meta.ray_controller() else {
             return Ok(None);
@@ -271,8 +276,13 @@ impl Webhook {
     }
 
     async fn workloads_of(&self, ray: &Ray) -> Result<Vec<Object>, Denial> {
-        let (kind, namespace) = (Kind::Workload, ray.meta.namespace.clone());
-        let read = Read::Labelled { kind, namespace, key: keys::CLAIM, value: ray.claim() };
+        let namespace = ray.meta.namespace.clone();
+        let read = Read::Labelled {
+            kind: Kind::Workload,
+            namespace,
+            key: keys::CLAIM,
+            value: ray.claim(),
+        };
         let found = self.state.api.hasty().read(&read).await;
         found.map_err(|error| Denial::Lookup(format!("the Workloads of {ray}"), error))
     }
@@ -281,4 +291,21 @@ impl Webhook {
         let found = self.state.api.hasty().read(&Read::One(target.clone())).await;
         found.map_err(|error| Denial::Lookup(target.to_string(), error))
     }
+}
+
+/// The name that this edit gives in the label `key`, or `default` if a new object gives none.
+fn newly_named<'a>(
+    old: Option<&Ray>,
+    new: &'a Ray,
+    key: &str,
+    default: Option<&'a str>,
+) -> Option<&'a str> {
+    let name = new.meta.label(key);
+    if old.is_none() && !new.is_child() && name.is_none_or(str::is_empty) {
+        return default;
+    }
+    if name == old.and_then(|old| old.meta.label(key)) {
+        return None;
+    }
+    name.filter(|name| is_dns_subdomain(name))
 }

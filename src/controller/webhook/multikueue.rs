@@ -13,7 +13,8 @@ use crate::model::claim::DEFAULT_QUEUE;
 impl Webhook {
     pub(super) async fn dispatch(
         &self,
-        (old, new): (Option<&Ray>, &Ray),
+        old: Option<&Ray>,
+        new: &Ray,
         review: &ReviewRequest<'_>,
         settings: &mut Cache,
     ) -> Result<Dispatch, Denial> {
@@ -21,13 +22,13 @@ impl Webhook {
             changes_spec: old.is_some_and(Ray::is_dispatched) && changes_spec(review),
             queue_dispatches: None,
         };
-        let queue = new.queue().or(old.is_none().then_some(DEFAULT_QUEUE));
-        let joined =
-            queue.filter(|name| is_dns_subdomain(name) && old.and_then(Ray::queue) != queue);
-        let matters = new.is_dispatched()
+        let Some(name) = joined_queue(old, new) else { return Ok(dispatch) };
+        let is_multikueue_in_use = new.is_dispatched()
             || old.is_some_and(Ray::is_dispatched)
             || settings.catalog.checks_by(keys::MULTIKUEUE).next().is_some();
-        let Some(name) = joined.filter(|_| matters && !new.is_child()) else { return Ok(dispatch) };
+        if !is_multikueue_in_use || new.is_child() {
+            return Ok(dispatch);
+        }
 
         self.look_up(settings, Kind::LocalQueue, &new.meta.namespace, name).await?;
         if let Some(local) = settings.catalog.local_queue(&new.meta.namespace, name)
@@ -41,7 +42,17 @@ impl Webhook {
     }
 }
 
-/// From the whole objects, since an edit of any field would be lost.
+/// The LocalQueue that this edit puts the object in, unless the object was there already.
+fn joined_queue<'a>(old: Option<&Ray>, new: &'a Ray) -> Option<&'a str> {
+    let queue = match old {
+        None => new.queue().unwrap_or(DEFAULT_QUEUE),
+        Some(old) if old.queue() == new.queue() => return None,
+        Some(_) => new.queue()?,
+    };
+    if is_dns_subdomain(queue) { Some(queue) } else { None }
+}
+
+/// Compares the whole specs, since an edit of any field would be lost.
 fn changes_spec(review: &ReviewRequest) -> bool {
     let [old, new] = [review.old_object, review.object].map(|object| {
         let mut spec = serde_json::from_str::<Value>(object?.get()).ok()?.get_mut("spec")?.take();

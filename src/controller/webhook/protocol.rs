@@ -1,4 +1,4 @@
-//! AdmissionReview, as far as we use it. Unlike kube's type, it leaves the objects as text until
+//! The parts of an AdmissionReview that we use. Unlike in kube's type, the objects stay text until
 //! their kind is known.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -24,10 +24,10 @@ pub struct ReviewRequest<'a> {
     pub namespace: String,
     #[serde(default)]
     pub user_info: UserInfo,
-    pub options: Option<Options>,
+    pub options: Option<WriteOptions>,
     #[serde(default)]
     pub dry_run: bool,
-    /// `None` in a deletion.
+    /// A deletion has no `object`.
     #[serde(borrow)]
     pub object: Option<&'a RawValue>,
     #[serde(borrow)]
@@ -36,13 +36,13 @@ pub struct ReviewRequest<'a> {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Options {
+pub struct WriteOptions {
     field_manager: String,
     propagation_policy: String,
 }
 
 /// The patch and warnings of an accepted write, or why it is refused.
-pub type Verdict = Result<(Patch, Vec<String>), Denial>;
+pub type Ruling = Result<(Patch, Vec<String>), Denial>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Denial {
@@ -63,11 +63,11 @@ pub enum Denial {
 impl<'a> ReviewRequest<'a> {
     pub fn parse(body: &'a [u8]) -> serde_json::Result<Self> {
         #[derive(Deserialize)]
-        struct Review<'a> {
+        struct Envelope<'a> {
             #[serde(borrow)]
             request: ReviewRequest<'a>,
         }
-        Ok(serde_json::from_slice::<Review>(body)?.request)
+        Ok(serde_json::from_slice::<Envelope>(body)?.request)
     }
 
     pub fn kind(&self) -> Option<Kind> {
@@ -93,9 +93,9 @@ impl<'a> ReviewRequest<'a> {
         serde_json::from_value(restore).unwrap_or_default()
     }
 
-    pub fn answer(&self, verdict: Verdict) -> Value {
-        let mut response = json!({"uid": self.uid, "allowed": verdict.is_ok()});
-        match verdict {
+    pub fn answer(&self, ruling: Ruling) -> Value {
+        let mut response = json!({"uid": self.uid, "allowed": ruling.is_ok()});
+        match ruling {
             Err(denial) => {
                 let message = denial.to_string();
                 response["status"] = json!({"code": 403, "reason": "Forbidden", "message": message})

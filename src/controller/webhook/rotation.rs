@@ -28,8 +28,8 @@ impl Credential {
         let name = format!("rayquota {}", now.as_second());
         params.distinguished_name.push(rcgen::DnType::CommonName, name);
         params.extended_key_usages.push(rcgen::ExtendedKeyUsagePurpose::ServerAuth);
-        (params.not_before, params.not_after) =
-            (convert(now - CLOCK_SKEW), convert(now + LIFETIME));
+        params.not_before = convert(now - CLOCK_SKEW);
+        params.not_after = convert(now + LIFETIME);
         let key = rcgen::KeyPair::generate()?;
         let certificate = params.self_signed(&key)?.pem();
         Ok(Self { certificate, key: key.serialize_pem(), hosts: hosts.to_vec(), issued_at: now })
@@ -46,9 +46,8 @@ pub fn rotate(
     hosts: &[String],
     now: Timestamp,
 ) -> Result<Vec<Credential>, rcgen::Error> {
-    let is_usable =
-        |old: &&Credential| old.hosts == hosts && (-CLOCK_SKEW..LIFETIME).contains(&old.age(now));
-    let mut kept: Vec<Credential> = stored.iter().filter(is_usable).cloned().collect();
+    let mut kept = stored.to_vec();
+    kept.retain(|old| old.hosts == hosts && (-CLOCK_SKEW..LIFETIME).contains(&old.age(now)));
     if kept.last().is_none_or(|newest| newest.age(now) >= RENEW_AFTER) {
         kept.push(Credential::issue(hosts, now)?);
     }

@@ -1,4 +1,4 @@
-//! Telling the API server from other callers, which it gives us no credential for.
+//! Telling the API server from other callers, although it presents no credential.
 //!
 //! The one hook that may write has a random path, kept only in the MutatingWebhookConfiguration.
 
@@ -6,7 +6,7 @@ use ring::error::Unspecified;
 use ring::rand::SystemRandom;
 use serde_json::{Value, json};
 
-use super::certificates::{WEBHOOK_CONFIGURATION, WEBHOOK_CONFIGURATIONS};
+use super::configuration;
 use crate::client::{ApiClient, Error};
 use crate::model::api::{items, short_hash};
 
@@ -39,7 +39,7 @@ pub fn patch_if_missing(configuration: &Value) -> Result<Option<Value>, Unspecif
 
 /// Reads the path anew each time, so that no replica lags behind a change.
 pub async fn is_api_server(api: &ApiClient, called: &str) -> Result<bool, Error> {
-    let stored = api.get(&format!("{WEBHOOK_CONFIGURATIONS}/{WEBHOOK_CONFIGURATION}")).await?;
+    let stored = api.get(&configuration::path()).await?;
     // Comparing hashes takes a time that says nothing about the path.
     let hash = |path: &str| short_hash(path, usize::MAX);
     Ok(secret_path(&stored.unwrap_or_default()).map(hash) == Some(hash(called)))

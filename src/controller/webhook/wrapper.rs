@@ -8,18 +8,19 @@ use kube::api::{ApiResource, GroupVersionKind};
 
 use super::protocol::ReviewRequest;
 use crate::client::Error;
-use crate::controller::state::State;
+use crate::controller::state::ReplicaState;
 use crate::decide::edits::Wrapper;
 use crate::model::api::{Kind, Meta, Object, Workload};
 
 pub async fn look_up(
-    state: &State,
+    state: &ReplicaState,
     owner: &OwnerReference,
     review: &ReviewRequest<'_>,
 ) -> Result<Wrapper, Error> {
-    let (api, namespace) = (state.api.hasty(), &review.namespace);
+    let api = state.api.hasty();
+    let namespace = &review.namespace;
     let is_owner = |other: &OwnerReference| other.uid == owner.uid && other.kind == owner.kind;
-    let is_its =
+    let is_in_wrapper =
         |meta: &Meta| meta.namespace == *namespace && meta.any_controller().is_some_and(is_owner);
     let mut contents: Vec<Object> = state.cache.read().owned_by(&owner.uid).cloned().collect();
     let is_ray = Kind::find(&owner.api_version, &owner.kind).is_some_and(Kind::is_ray);
@@ -27,7 +28,7 @@ pub async fn look_up(
     if !is_ray && !contents.iter().filter_map(Object::as_workload).any(Workload::is_admitted) {
         contents.extend(api.list(Kind::Workload, namespace, "").await?);
     }
-    contents.retain(|object| is_its(object.meta()));
+    contents.retain(|object| is_in_wrapper(object.meta()));
 
     let (group, version) = owner.api_version.split_once('/').unwrap_or_default();
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &owner.kind));

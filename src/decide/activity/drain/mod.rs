@@ -1,6 +1,6 @@
 //! `ray.io/wait-for-job-completion`: deleting a cluster only when its Ray jobs have ended.
 //!
-//! Every decision about it is here. The cluster need not have a queue.
+//! Every decision about a drain is here. The cluster need not have a queue.
 
 mod awaited;
 pub mod deletion;
@@ -25,7 +25,7 @@ pub type Answer = Result<Vec<String>, Unanswered>;
 /// Why a dashboard tells us nothing.
 #[derive(Clone)]
 pub enum Unanswered {
-    /// It does not let us in. Jobs may well be running, so a drain has no limit then.
+    /// The dashboard refuses us. Jobs may well be running, so the drain has no limit.
     Locked(String),
     Silent {
         error: String,
@@ -80,8 +80,11 @@ pub fn on_answer(cluster: &Ray, answer: Answer, context: &Context) -> Option<Ste
             Awaited::Silent { since: context.now, error, was_reached }
         }
     };
+    if before.as_ref() == Some(&awaited) {
+        return None;
+    }
     let note = |ray: &mut Ray| ray.meta.annotate(keys::AWAITED, json!(awaited).to_string());
-    (before.as_ref() != Some(&awaited)).then(|| Step::edit_ray(Action::NoteAwaited, cluster, note))
+    Some(Step::edit_ray(Action::NoteAwaited, cluster, note))
 }
 
 /// A deferred deletion follows in a step of its own, as it does when a user removes the finalizer.
@@ -97,14 +100,11 @@ pub fn step_without_asking(
     reservation: &Reservation,
 ) -> Option<Step> {
     if !cluster.is_draining() {
-        return cluster.is_deletion_deferred().then(|| Step::delete_cluster(cluster));
+        if cluster.is_deletion_deferred() {
+            return Some(Step::delete_cluster(cluster));
+        }
+        return None;
     }
-    let is_head = |pod: &&Pod| {
-        pod.role == Role::Head
-            && pod.meta.is_controlled_by(&cluster.meta)
-            && !pod.ended
-            && !pod.meta.is_terminating()
-    };
     let why = if reservation.eviction().is_some() {
         "it is evicted"
     } else if reservation.is_deleted() {
@@ -113,16 +113,31 @@ pub fn step_without_asking(
         "it belongs to a RayJob or RayService"
     } else if cluster.meta.is_terminating() {
         // KubeRay neither suspends a terminating cluster nor replaces its head.
-        (!claim.pods.iter().chain(&claim.namesakes).any(is_head)).then_some("its head is gone")?
+        if claim.pods.iter().chain(&claim.namesakes).any(|pod| is_live_head(pod, cluster)) {
+            return None;
+        }
+        "its head is gone"
+    } else if cluster.is_suspended() {
+        "it is suspended"
     } else {
-        cluster.is_suspended().then_some("it is suspended")?
+        return None;
     };
     let message = format!("Not waiting for Ray jobs: {why}");
     Some(end(cluster, Event::normal(Reason::DrainEnded, message)))
 }
 
+fn is_live_head(pod: &Pod, cluster: &Ray) -> bool {
+    pod.role == Role::Head
+        && pod.meta.is_controlled_by(&cluster.meta)
+        && !pod.ended
+        && !pod.meta.is_terminating()
+}
+
 pub fn notice(cluster: &Ray, config: &Config) -> Option<Event> {
-    let awaited = Awaited::by(cluster).filter(|_| cluster.is_draining())?;
+    if !cluster.is_draining() {
+        return None;
+    }
+    let awaited = Awaited::by(cluster)?;
     let finalizer = keys::DRAIN_FINALIZER;
     let message = match &awaited {
         Awaited::Jobs { count, first } => {

@@ -1,6 +1,6 @@
 //! `rayquota.dev/idle-timeout`: pausing a RayCluster that nobody uses.
 //!
-//! Every decision about it is here. The controller asks the dashboard, and takes the step.
+//! Every decision about idleness is here. The controller asks the dashboard, and takes the step.
 
 mod limit;
 #[cfg(test)]
@@ -25,7 +25,7 @@ const LONGEST_PACE: SignedDuration = SignedDuration::from_mins(1);
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Activity {
     Busy,
-    /// With the time, by our clock, at which its last driver or job ended.
+    /// `last_used` is when Ray's last driver or job ended, by our clock.
     Idle {
         last_used: Option<Timestamp>,
     },
@@ -41,7 +41,8 @@ pub struct Idleness {
 /// `None` unless the claim is a running cluster that has a limit, and was idle at the last look.
 pub fn idleness(claim: &Claim, context: &Context) -> Option<Idleness> {
     let time = |key| claim.subject?.meta.annotation(key)?.parse().ok();
-    let (since, limit) = (time(keys::IDLE_SINCE)?, Limit::of(claim, context)?);
+    let since = time(keys::IDLE_SINCE)?;
+    let limit = Limit::of(claim, context)?;
     let idleness = Idleness { since, limit, warned_at: None };
     // A warning that was given under a shorter limit named another time.
     let warned_at = time(keys::IDLE_WARNED).filter(|time| *time >= idleness.warns_at());
@@ -76,17 +77,19 @@ pub fn next_look(claim: &Claim, limit: Option<Limit>, context: &Context) -> Time
     let now = context.now;
     let pace = limit.map_or(LONGEST_PACE, |limit| limit.duration / 10);
     let usual = after(now, pace.clamp(SHORTEST_PACE, LONGEST_PACE));
-    let due = idleness(claim, context).map(|idleness| idleness.next_step_at(now));
-    due.filter(|due| *due > now).map_or(usual, |due| due.min(usual))
+    match idleness(claim, context).map(|idleness| idleness.next_step_at(now)) {
+        Some(due) if due > now => due.min(usual),
+        _ => usual,
+    }
 }
 
 /// The step that Ray's activity of this moment calls for.
 pub fn on_activity(claim: &Claim, activity: Activity, context: &Context) -> Option<Step> {
-    let (cluster, now) = (claim.subject?, context.now);
-    let (Activity::Idle { last_used }, Some(_)) = (activity, Limit::of(claim, context)) else {
-        let is_marked = keys::IDLE_MARKS.iter().any(|key| cluster.meta.annotation(key).is_some());
-        return is_marked
-            .then(|| Step::edit_ray(Action::NoteBusy, cluster, suspend::forget_idleness));
+    let cluster = claim.subject?;
+    let now = context.now;
+    let last_used = match activity {
+        Activity::Idle { last_used } if Limit::of(claim, context).is_some() => last_used,
+        _ => return note_busy(cluster),
     };
     let Some(idle) = idleness(claim, context).filter(|idle| last_used <= Some(idle.since)) else {
         return Some(Step::edit_ray(Action::NoteIdle, cluster, |cluster| {
@@ -101,6 +104,13 @@ pub fn on_activity(claim: &Claim, activity: Activity, context: &Context) -> Opti
     } else {
         Some(pause(cluster, idle))
     }
+}
+
+fn note_busy(cluster: &Ray) -> Option<Step> {
+    if keys::IDLE_MARKS.iter().all(|key| cluster.meta.annotation(key).is_none()) {
+        return None;
+    }
+    Some(Step::edit_ray(Action::NoteBusy, cluster, suspend::forget_idleness))
 }
 
 /// The event for a dashboard that does not tell what Ray is doing.

@@ -20,7 +20,7 @@ use support::stand_in::merged;
 
 use crate::cli::submit::job::{Flags, Inputs, Submission, WorkingDir};
 use crate::client::ApiClient;
-use crate::controller::state::State;
+use crate::controller::state::ReplicaState;
 use crate::controller::webhook::Webhook;
 use crate::model::api::{Kind, Object, Quantity, Ray, keys};
 use crate::model::cache::Cache;
@@ -298,7 +298,7 @@ fn the_webhook_lets_no_new_cluster_or_job_start() {
         let status = json!({"status": "Failure", "code": 404}).to_string();
         Ok::<_, Infallible>(http::Response::builder().status(404).body(Full::from(status)).unwrap())
     });
-    let state = State::new(
+    let state = ReplicaState::new(
         ApiClient::new(kube::Client::new::<_, Full<hyper::body::Bytes>, _>(not_found, "n")),
         Config::default(),
     );

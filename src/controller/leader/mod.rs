@@ -1,74 +1,54 @@
 //! Watches fill every replica's cache. On the leader, each claim that they touch is decided on,
 //! and its step is written.
 
-mod drain;
 mod embedded;
 mod events;
 mod give_way;
-mod idle;
+mod idle_timeouts;
+mod inbox;
+mod prober;
 mod reconcile;
 mod rejected;
+mod schedule;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::pin::pin;
 use std::sync::Arc;
 
-use futures::channel::mpsc::{UnboundedSender, unbounded};
+use futures::channel::mpsc::unbounded;
 use futures::stream::{FuturesUnordered, StreamExt};
-use kube::runtime::scheduler::{ScheduleRequest, scheduler};
-use parking_lot::Mutex;
-use tokio::sync::Notify;
+use kube::runtime::scheduler::scheduler;
 use tokio::time::Instant;
 
 use super::metering;
-use super::state::State;
+use super::state::ReplicaState;
 use crate::model::claim::ClaimId;
+pub use inbox::Inbox;
 use reconcile::{Memo, Reconciler};
 
 const CONCURRENCY: usize = 16;
 
-/// Where the watches report. While another replica leads, it keeps nothing.
-#[derive(Default)]
-pub struct Inbox {
-    requests: Mutex<Option<UnboundedSender<ScheduleRequest<ClaimId>>>>,
-    changed: Notify,
-}
-
-impl Inbox {
-    pub fn report(&self, touched: BTreeSet<ClaimId>) {
-        self.changed.notify_one();
-        touched.into_iter().for_each(|id| self.schedule(id, Instant::now()));
-    }
-
-    fn schedule(&self, message: ClaimId, run_at: Instant) {
-        if let Some(requests) = &*self.requests.lock() {
-            requests.unbounded_send(ScheduleRequest { message, run_at }).ok();
-        }
-    }
-}
-
-/// All that only the leader does. It runs until it is dropped.
-pub async fn run(state: &Arc<State>, inbox: &Inbox, admits: bool) {
+/// Runs all the loops that only the leader has, until this future is dropped.
+pub async fn run(state: &Arc<ReplicaState>, inbox: &Inbox, is_embedded: bool) {
     let _metering = metering::start(state);
     let reconciler =
         Reconciler { events: events::spawn(state.api.clone()), state: Arc::clone(state) };
     let contention = give_way::take_over(&mut state.cache.write());
-    let admission = async {
-        if admits {
+    let embedded_admission = async {
+        if is_embedded {
             embedded::run(state, &inbox.changed).await;
         }
     };
     tokio::join!(
         reconcile_claims(&reconciler, inbox),
-        drain::run(&reconciler),
-        idle::run(&reconciler),
+        prober::run(&reconciler),
         rejected::run(&reconciler),
         give_way::run(&reconciler, inbox, contention),
-        admission
+        embedded_admission
     );
 }
 
-/// Never one claim twice at a time.
+/// Reconciles the claims that are due, and never one claim twice at a time.
 async fn reconcile_claims(reconciler: &Reconciler, inbox: &Inbox) {
     let (sender, requests) = unbounded();
     *inbox.requests.lock() = Some(sender);

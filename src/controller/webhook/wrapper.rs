@@ -6,20 +6,21 @@ use k8s_openapi::api::authorization::v1::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{ApiResource, GroupVersionKind};
 
-use super::protocol::Admission;
+use super::protocol::ReviewRequest;
 use crate::client::Error;
-use crate::controller::state::State;
+use crate::controller::state::ReplicaState;
 use crate::decide::edits::Wrapper;
 use crate::model::api::{Kind, Meta, Object, Workload};
 
 pub async fn look_up(
-    state: &State,
+    state: &ReplicaState,
     owner: &OwnerReference,
-    admission: &Admission<'_>,
+    review: &ReviewRequest<'_>,
 ) -> Result<Wrapper, Error> {
-    let (api, namespace) = (state.api.hasty(), &admission.namespace);
+    let api = state.api.hasty();
+    let namespace = &review.namespace;
     let is_owner = |other: &OwnerReference| other.uid == owner.uid && other.kind == owner.kind;
-    let is_its =
+    let is_in_wrapper =
         |meta: &Meta| meta.namespace == *namespace && meta.any_controller().is_some_and(is_owner);
     let mut contents: Vec<Object> = state.cache.read().owned_by(&owner.uid).cloned().collect();
     let is_ray = Kind::find(&owner.api_version, &owner.kind).is_some_and(Kind::is_ray);
@@ -27,11 +28,11 @@ pub async fn look_up(
     if !is_ray && !contents.iter().filter_map(Object::as_workload).any(Workload::is_admitted) {
         contents.extend(api.list(Kind::Workload, namespace, "").await?);
     }
-    contents.retain(|object| is_its(object.meta()));
+    contents.retain(|object| is_in_wrapper(object.meta()));
 
     let (group, version) = owner.api_version.split_once('/').unwrap_or_default();
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &owner.kind));
-    let user = admission.user_info.clone();
+    let user = review.user_info.clone();
     let spec = SubjectAccessReviewSpec {
         user: user.username,
         uid: user.uid,
@@ -48,6 +49,6 @@ pub async fn look_up(
         }),
         ..SubjectAccessReviewSpec::default()
     };
-    let review = api.all().create(&SubjectAccessReview { spec, ..Default::default() }).await?;
-    Ok(Wrapper { is_author: review.status.is_some_and(|status| status.allowed), contents })
+    let access = api.all().create(&SubjectAccessReview { spec, ..Default::default() }).await?;
+    Ok(Wrapper { is_author: access.status.is_some_and(|status| status.allowed), contents })
 }

@@ -188,7 +188,7 @@ mod tests {
         let live_jobs = async |id_bytes: usize| {
             let answer = move |_| async move {
                 let id = "x".repeat(id_bytes);
-                Ok(reply(200, &json!([{"status": "RUNNING", "submission_id": id}])))
+                Ok(reply(200, json!([{"status": "RUNNING", "submission_id": id}])))
             };
             let server = Server::http(false, answer).await;
             let dashboard = Dashboard {

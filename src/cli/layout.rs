@@ -1,18 +1,23 @@
 //! Tables and text that fit a terminal.
 
 use std::borrow::Borrow;
+use std::io;
 
+use comfy_table::{ColumnConstraint, Table, Width, presets};
 use itertools::Itertools;
+use terminal_size::terminal_size_of;
+use unicode_segmentation::UnicodeSegmentation;
+use unicode_width::UnicodeWidthStr;
 
 use super::output::printable;
 
-const WIDTH: usize = 120;
+const FILE_WIDTH: usize = 120;
 const GAP: usize = 3;
 const INDENT: &str = "    ";
-const NARROWEST: usize = 8;
 
 pub fn paragraph(text: &str) -> String {
-    wrap(text, WIDTH).iter().map(|line| format!("{line}\n")).collect()
+    let page = Page::for_stdout();
+    page.wrap(text, page.width()).iter().map(|line| format!("{line}\n")).collect()
 }
 
 /// Cells are wrapped if they have to be, those of the widest column first.
@@ -20,64 +25,197 @@ pub fn table(rows: &[Vec<String>]) -> String {
     annotated_table(rows.iter().map(|row| [row.as_slice(), &[String::new()]].concat()))
 }
 
-/// The last cell of each row is a note. If it has no room beside its row it goes below, or for the
-/// header, nowhere.
+/// The last cell of each row is a note. A note that has no room beside its row goes below the row,
+/// except that the header's is left out.
 pub fn annotated_table<R: Borrow<Vec<String>>>(rows: impl Iterator<Item = R> + Clone) -> String {
-    let widths = widths(rows.clone());
-    let room = WIDTH.saturating_sub(widths.iter().map(|width| width + GAP).sum());
-    let mut text = String::new();
-    for (number, row) in rows.enumerate() {
-        let Some((note, cells)) = row.borrow().split_last() else { continue };
-        let is_beside = printable(note).chars().count() <= room;
-        let beside = is_beside.then(|| (wrap(note, room), 0));
-        let cells =
-            cells.iter().zip(&widths).map(|(cell, width)| (wrap(cell, *width), width + GAP));
-        let cells = cells.chain(beside).collect_vec();
-        for index in 0..cells.iter().map(|(lines, _)| lines.len()).max().unwrap_or(0) {
-            let part = |(lines, width): &(Vec<String>, usize)| {
-                format!("{:width$}", lines.get(index).map_or("", String::as_str))
+    Page::for_stdout().annotated_table(rows)
+}
+
+/// Where the text goes.
+#[derive(Clone, Copy)]
+enum Page {
+    /// A terminal with this many columns, where a wide character takes two.
+    Terminal(usize),
+    /// A file or a pipe. Scripts read those, so the width is fixed and each character counts as one.
+    File,
+}
+
+impl Page {
+    fn for_stdout() -> Self {
+        match terminal_size_of(io::stdout()) {
+            Some((terminal_size::Width(columns), _)) => Self::Terminal(columns.into()),
+            None => Self::File,
+        }
+    }
+
+    fn width(self) -> usize {
+        match self {
+            Self::Terminal(columns) => columns,
+            Self::File => FILE_WIDTH,
+        }
+    }
+
+    /// No column is squeezed below this width. A terminal would break a line that is too long in the
+    /// middle of a cell, so there a column needs only the room for one wide character.
+    fn narrowest_column(self) -> usize {
+        match self {
+            Self::Terminal(_) => 2,
+            Self::File => 8,
+        }
+    }
+
+    fn measure(self, text: &str) -> usize {
+        match self {
+            Self::Terminal(_) => text.width(),
+            Self::File => text.chars().count(),
+        }
+    }
+
+    /// The smallest pieces of `text` that a line may break between.
+    fn symbols(self, text: &str) -> Vec<&str> {
+        match self {
+            Self::Terminal(_) => text.graphemes(true).collect(),
+            Self::File => text.split_inclusive(|_: char| true).collect(),
+        }
+    }
+
+    /// Lays out one row at a time, so that a long table is never in memory as cells.
+    fn annotated_table<R: Borrow<Vec<String>>>(
+        self,
+        rows: impl Iterator<Item = R> + Clone,
+    ) -> String {
+        let widths = self.column_widths(rows.clone());
+        let room = self.width().saturating_sub(width_with_gaps(&widths));
+        let mut text = String::new();
+        for (number, row) in rows.enumerate() {
+            let Some((note, cells)) = row.borrow().split_last() else { continue };
+            let mut wrapped = Vec::new();
+            for (cell, &width) in cells.iter().zip(&widths) {
+                wrapped.push(Cell { lines: self.wrap(cell, width), width });
+            }
+            let is_beside = self.measure(&printable(note)) <= room;
+            if is_beside {
+                wrapped.push(Cell { lines: vec![printable(note)], width: room });
+            }
+            let lines = match self {
+                Self::Terminal(_) => align_on_screen(&wrapped),
+                Self::File => align_by_characters(&wrapped),
             };
-            text.extend([cells.iter().map(part).join("").trim_end(), "\n"]);
+            for line in lines {
+                text.extend([line.trim_end(), "\n"]);
+            }
+            if !is_beside && number > 0 {
+                for line in self.wrap(note, self.width().saturating_sub(INDENT.len())) {
+                    text.extend([INDENT, &line, "\n"]);
+                }
+            }
         }
-        if !is_beside && number > 0 {
-            let lines = wrap(note, WIDTH - INDENT.len());
-            text.extend(lines.iter().flat_map(|line| [INDENT, line, "\n"]));
+        text
+    }
+
+    /// The widths of all columns but the notes.
+    fn column_widths<R: Borrow<Vec<String>>>(self, rows: impl Iterator<Item = R>) -> Vec<usize> {
+        let mut widths: Vec<usize> = Vec::new();
+        for row in rows {
+            let Some((_, cells)) = row.borrow().split_last() else { continue };
+            widths.resize(widths.len().max(cells.len()), 0);
+            for (width, cell) in widths.iter_mut().zip(cells) {
+                *width = self.measure(&printable(cell)).max(*width).min(self.width());
+            }
+        }
+        // The gap after the last column is not printed.
+        while width_with_gaps(&widths) > self.width() + GAP
+            && let Some(widest) = widths.iter_mut().max()
+            && *widest > self.narrowest_column()
+        {
+            *widest -= 1;
+        }
+        widths
+    }
+
+    /// Escapes `text`, and breaks it into lines of at most `width`.
+    fn wrap(self, text: &str, width: usize) -> Vec<String> {
+        let text = printable(text);
+        let symbols = self.symbols(&text);
+        let mut rest = symbols.as_slice();
+        let mut lines = Vec::new();
+        loop {
+            // A symbol that is wider than the line gets a line to itself.
+            let fitting = self.count_fitting(rest, width).max(1);
+            if fitting >= rest.len() {
+                lines.push(rest.concat());
+                return lines;
+            }
+            if let Some(space) = best_space(rest, fitting) {
+                lines.push(rest[..space].concat());
+                rest = &rest[space + 1..];
+            } else {
+                lines.push(rest[..fitting].concat());
+                rest = &rest[fitting..];
+            }
         }
     }
-    text
+
+    fn count_fitting(self, symbols: &[&str], width: usize) -> usize {
+        let mut used = 0;
+        for (index, symbol) in symbols.iter().enumerate() {
+            used += self.measure(symbol);
+            if used > width {
+                return index;
+            }
+        }
+        symbols.len()
+    }
 }
 
-/// Of all columns but the notes.
-fn widths<R: Borrow<Vec<String>>>(rows: impl Iterator<Item = R>) -> Vec<usize> {
-    let mut widths: Vec<usize> = Vec::new();
-    for row in rows {
-        let cells = row.borrow().split_last().map_or(&[][..], |(_, cells)| cells);
-        widths.resize(widths.len().max(cells.len()), 0);
-        for (width, cell) in widths.iter_mut().zip(cells) {
-            *width = printable(cell).chars().count().clamp(*width, WIDTH);
-        }
-    }
-    while widths.iter().map(|width| width + GAP).sum::<usize>() > WIDTH + GAP
-        && let Some(widest) = widths.iter_mut().max().filter(|widest| **widest > NARROWEST)
-    {
-        *widest -= 1;
-    }
-    widths
+/// A cell that is wrapped to the width of its column.
+struct Cell {
+    lines: Vec<String>,
+    width: usize,
 }
 
-/// Breaks after a sentence, or else between words but not before an amount, or else anywhere.
-fn wrap(text: &str, width: usize) -> Vec<String> {
-    let (chars, width) = (printable(text).chars().collect_vec(), width.max(1));
-    let (mut rest, mut lines) = (chars.as_slice(), Vec::new());
-    while rest.len() > width {
-        let mut spaces = (1..=width).rev().filter(|index| rest[*index] == ' ');
-        let space = (spaces.clone().find(|index| rest[index - 1] == '.')).or_else(|| {
-            spaces.find(|index| !rest.get(index + 1).is_some_and(char::is_ascii_digit))
+fn width_with_gaps(widths: &[usize]) -> usize {
+    widths.iter().map(|width| width + GAP).sum()
+}
+
+/// The index, up to `last`, of the space to break at. A space after a sentence is best. A space before
+/// a number is passed over, so that an amount stays with the name of its resource.
+fn best_space(symbols: &[&str], last: usize) -> Option<usize> {
+    let mut between_words = None;
+    for index in (1..=last).rev().filter(|&index| symbols[index] == " ") {
+        if symbols[index - 1] == "." {
+            return Some(index);
+        }
+        let next = symbols.get(index + 1).unwrap_or(&"");
+        if between_words.is_none() && !next.starts_with(|c: char| c.is_ascii_digit()) {
+            between_words = Some(index);
+        }
+    }
+    between_words
+}
+
+/// The lines of one row, padded by display width.
+fn align_on_screen(cells: &[Cell]) -> Vec<String> {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).add_row(cells.iter().map(|cell| cell.lines.join("\n")));
+    for (column, cell) in table.column_iter_mut().zip(cells) {
+        let width = Width::Fixed(u16::try_from(cell.width + GAP).unwrap_or(u16::MAX));
+        column.set_padding((0, GAP as u16)).set_constraint(ColumnConstraint::Absolute(width));
+    }
+    table.lines().collect()
+}
+
+/// The lines of one row, padded by the number of characters.
+fn align_by_characters(cells: &[Cell]) -> Vec<String> {
+    let height = cells.iter().map(|cell| cell.lines.len()).max().unwrap_or(0);
+    let mut lines = Vec::new();
+    for index in 0..height {
+        let mut parts = cells.iter().map(|cell| {
+            let part = cell.lines.get(index).map_or("", String::as_str);
+            format!("{part:width$}", width = cell.width + GAP)
         });
-        lines.push(rest[..space.unwrap_or(width)].iter().collect());
-        rest = &rest[space.map_or(width, |space| space + 1)..];
+        lines.push(parts.join(""));
     }
-    lines.push(rest.iter().collect());
     lines
 }
 
@@ -88,20 +226,71 @@ mod tests {
     #[test]
     fn nothing_is_lost_and_no_line_is_too_wide() {
         let rows = [["a", "b", "short"], [&"x".repeat(300), &"y".repeat(63), &"zz ".repeat(99)]];
-        let text = annotated_table(rows.iter().map(|row| row.map(str::to_owned).to_vec()));
-        assert!(text.lines().all(|line| line.len() <= WIDTH), "{text}");
+        let text =
+            Page::File.annotated_table(rows.iter().map(|row| row.map(str::to_owned).to_vec()));
+        assert!(text.lines().all(|line| line.len() <= FILE_WIDTH), "{text}");
         assert_eq!(['x', 'y', 'z'].map(|c| text.matches(c).count()), [300, 63, 198]);
     }
 
     #[test]
     fn lines_break_where_they_read_best() {
-        assert_eq!(wrap("It waits. It lacks cpu 12", 14), ["It waits.", "It lacks", "cpu 12"]);
+        assert_eq!(
+            Page::File.wrap("It waits. It lacks cpu 12", 14),
+            ["It waits.", "It lacks", "cpu 12"]
+        );
     }
 
     #[test]
     fn a_note_is_beside_its_row_if_it_fits_there() {
         let long = "n".repeat(115);
         let rows = [["one", "note"], ["three", &long]].map(|row| row.map(str::to_owned).to_vec());
-        assert_eq!(annotated_table(rows.iter()), format!("one     note\nthree\n    {long}\n"));
+        for page in [Page::File, Page::Terminal(FILE_WIDTH)] {
+            assert_eq!(
+                page.annotated_table(rows.iter()),
+                format!("one     note\nthree\n    {long}\n")
+            );
+        }
+    }
+
+    fn with_wide_characters(page: Page) -> String {
+        let rows = [
+            ["NAME", "STATE", "REASON"],
+            ["訓練訓練訓練訓練", "Waiting", "待機待機待機待機待機"],
+            ["e\u{301}\x1b", "Running", ""],
+        ];
+        page.annotated_table(rows.iter().map(|row| row.map(str::to_owned).to_vec()))
+    }
+
+    #[test]
+    fn wide_characters_line_up_in_a_narrow_terminal() {
+        let expected = [
+            "NAME         STATE",
+            "訓練訓練訓   Waiting",
+            "練訓練",
+            "    待機待機待機待機",
+            "    待機",
+            "e\u{301}\\u{1b}      Running",
+        ];
+        assert_eq!(with_wide_characters(Page::Terminal(20)).lines().collect_vec(), expected);
+    }
+
+    #[test]
+    fn a_terminal_of_any_width_loses_nothing() {
+        for columns in 1..60 {
+            let text = with_wide_characters(Page::Terminal(columns));
+            assert_eq!(['訓', '機', '\x1b'].map(|c| text.matches(c).count()), [4, 5, 0], "{text}");
+            // Two columns and their gap need seven.
+            assert!(text.lines().all(|line| line.width() <= columns.max(7)), "{columns}:\n{text}");
+        }
+    }
+
+    #[test]
+    fn a_file_counts_each_character_as_one() {
+        let expected = [
+            "NAME       STATE     REASON",
+            "訓練訓練訓練訓練   Waiting   待機待機待機待機待機",
+            "e\u{301}\\u{1b}   Running",
+        ];
+        assert_eq!(with_wide_characters(Page::File).lines().collect_vec(), expected);
     }
 }

@@ -2,6 +2,7 @@
 
 use strum::IntoStaticStr;
 
+use crate::decide::why::{Explanation, Waiter, Why};
 use crate::model::api::Condition;
 use crate::model::claim::desired_workload::CannotQueue;
 use crate::model::claim::placement;
@@ -53,15 +54,30 @@ pub struct Event {
     pub is_warning: bool,
     pub reason: Reason,
     pub message: String,
+    /// What `message` was worded from, if the event is about a wait.
+    pub explanation: Option<Box<Explanation>>,
 }
 
 impl Event {
     pub fn normal(reason: Reason, message: impl Into<String>) -> Self {
-        Self { is_warning: false, reason, message: message.into() }
+        Self { is_warning: false, reason, message: message.into(), explanation: None }
     }
 
     pub fn warning(reason: Reason, message: impl Into<String>) -> Self {
         Self { is_warning: true, ..Self::normal(reason, message) }
+    }
+
+    pub fn waiting(waiter: Waiter, why: Why) -> Self {
+        let explanation = Explanation { waiter, why };
+        let message = explanation.to_string();
+        let event = match explanation.waiter {
+            Waiter::Object | Waiter::Workload { .. } => Self::normal(Reason::Waiting, message),
+            Waiter::Upgrade { .. } => Self::normal(Reason::UpgradeWaiting, message),
+            Waiter::NewPods => Self::normal(Reason::GrowthWaiting, message),
+            Waiter::Unadmitted => Self::warning(Reason::Unadmitted, message),
+            Waiter::StuckGroup(_) => Self::warning(Reason::CannotQueue, message),
+        };
+        Self { explanation: Some(Box::new(explanation)), ..event }
     }
 
     pub fn evicted(Condition { reason, message, .. }: &Condition) -> Self {

@@ -15,4 +15,5 @@ pub mod multikueue;
 pub mod outcome;
 pub mod quota;
 pub mod step;
+pub mod why;
 pub mod workloads;

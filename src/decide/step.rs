@@ -4,6 +4,7 @@ use jiff::SignedDuration;
 use strum::IntoStaticStr;
 
 use crate::decide::event::Event;
+use crate::decide::why::FailedWrite;
 use crate::model::api::{Kind, Ray, Workload, Write};
 
 /// The most writes in one step, so that a large cluster does not starve the others.
@@ -195,9 +196,9 @@ impl Step {
         Self { effect: Effect::ReturnsQuota, ..self.on_fresh_view() }
     }
 
-    /// How the event for one of its writes begins, if that write is refused.
-    pub fn cannot(&self, write: &Write) -> String {
-        format!("Cannot write {} ({})", write.target, <&str>::from(self.action))
+    /// Names one of the step's writes for the event that reports its failure.
+    pub fn cannot(&self, write: &Write) -> FailedWrite {
+        FailedWrite { target: write.target.clone(), action: self.action.into() }
     }
 
     pub fn with_event(self, event: Event) -> Self {

@@ -8,25 +8,6 @@ use super::entry::Entry;
 use super::preemption::Preemption;
 use crate::model::cache::Cache;
 
-/// What an entry still has to learn.
-#[derive(Default)]
-pub struct Questions {
-    /// For each write that is due, how the event begins if it is refused.
-    pub due: Vec<String>,
-    /// When it got its quota, if no pod has been made since.
-    pub without_pods_since: Option<Timestamp>,
-    /// Likewise, if its submitter has not.
-    pub without_submitter_since: Option<Timestamp>,
-    /// Its claim's UID, if it has pods that are not ready.
-    pub unready_claim: Option<String>,
-}
-
-impl Questions {
-    pub fn need_events(&self) -> bool {
-        !self.due.is_empty() || self.without_pods_since.or(self.without_submitter_since).is_some()
-    }
-}
-
 fn time(event: &Event) -> Option<Timestamp> {
     let created = event.metadata.creation_timestamp.as_ref();
     event.last_timestamp.as_ref().or(created).map(|time| time.0)
@@ -37,55 +18,59 @@ fn text(field: &Option<String>) -> &str {
 }
 
 impl Entry {
-    /// Takes in the warnings of its namespace.
+    /// Adds the causes that the warning events of the entry's namespace give.
     pub fn note_events(&mut self, warnings: &[&Event], cache: &Cache) {
-        let is_about_it = |event: &&&Event| {
-            let name = event.involved_object.name.as_ref();
-            name.is_some_and(|name| *name == self.name || self.clusters.contains(name))
-                && time(event) >= self.created
-        };
-        let own = warnings
-            .iter()
-            .filter(is_about_it)
-            .sorted_by_key(|event| time(event))
-            .rev()
-            .collect_vec();
-        let questions = &self.questions;
-        let refusals = questions.due.iter().filter_map(|start| {
-            warnings.iter().find(|event| text(&event.message).starts_with(start))
-        });
-        let failure = own.iter().copied().find(|event| {
-            let since = match text(&event.reason) {
-                "FailedCreate" | "FailedToCreateRayJobSubmitter" => {
-                    questions.without_submitter_since
-                }
-                other if other.starts_with("FailedToCreate") => questions.without_pods_since,
-                _ => None,
-            };
-            since.is_some() && time(event) >= since
-        });
-        let causes = refusals.chain(failure).map(|event| text(&event.message)).collect_vec();
-        causes.into_iter().for_each(|cause| self.add_cause(cause));
+        let own = warnings.iter().copied().filter(|event| self.is_subject_of(event));
+        let newest_first = own.sorted_by_key(|event| time(event)).rev().collect_vec();
 
-        let preempted = own
-            .iter()
-            .filter(|event| text(&event.involved_object.kind) == self.kind)
-            .find_map(|event| {
-                let reason = text(&event.reason);
-                let found = Preemption::parse(
-                    text(&event.message),
-                    time(event),
-                    reason == "Shrinking",
-                    cache,
-                );
-                found.filter(|_| matches!(reason, "Evicted" | "Shrinking"))
-            });
-        if self.preemption.as_ref().is_none_or(|known| known.at.is_none()) && preempted.is_some() {
-            self.preemption = preempted;
+        let mut causes = Vec::new();
+        for write in &self.questions.due {
+            causes.extend(warnings.iter().find(|event| write.is_reported_by(text(&event.message))));
+        }
+        causes.extend(newest_first.iter().find(|event| self.is_missing_pod_explained_by(event)));
+        for event in causes {
+            self.add_cause(text(&event.message));
+        }
+
+        let knows_when = self.preemption.as_ref().is_some_and(|known| known.at.is_some());
+        if !knows_when
+            && let Some(found) =
+                newest_first.iter().find_map(|event| self.preemption_in(event, cache))
+        {
+            self.preemption = Some(found);
         }
     }
 
-    /// Takes in its own pods.
+    /// An event that is older than the object is about an earlier object of the same name.
+    fn is_subject_of(&self, event: &Event) -> bool {
+        let Some(name) = &event.involved_object.name else { return false };
+        (*name == self.name || self.clusters.contains(name)) && time(event) >= self.created
+    }
+
+    fn is_missing_pod_explained_by(&self, event: &Event) -> bool {
+        let missing_since = match text(&event.reason) {
+            "FailedCreate" | "FailedToCreateRayJobSubmitter" => {
+                self.questions.without_submitter_since
+            }
+            other if other.starts_with("FailedToCreate") => self.questions.without_pods_since,
+            _ => None,
+        };
+        missing_since.is_some() && time(event) >= missing_since
+    }
+
+    fn preemption_in(&self, event: &Event, cache: &Cache) -> Option<Preemption> {
+        if text(&event.involved_object.kind) != self.kind {
+            return None;
+        }
+        let only_bursts = match text(&event.reason) {
+            "Evicted" => false,
+            "Shrinking" => true,
+            _ => return None,
+        };
+        Preemption::parse(text(&event.message), time(event), only_bursts, cache)
+    }
+
+    /// Adds the cause, if some of the entry's own pods cannot start.
     pub fn note_pods(&mut self, pods: &[&Pod]) {
         let causes = pods.iter().filter_map(|pod| obstacle(pod)).sorted().collect_vec();
         match &causes[..] {

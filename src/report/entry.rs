@@ -4,14 +4,17 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::board::Board;
-use super::causes::Questions;
+use super::duration;
 use super::job_result::JobResult;
 use super::preemption::Preemption;
+use super::questions::Questions;
 use super::row::Row;
+use super::state::State;
 use super::wait::Wait;
 use crate::decide::activity::idle::idleness;
 use crate::decide::event::Reason;
 use crate::decide::lifecycle::decide;
+use crate::decide::why::{Explanation, Waiter, Why};
 use crate::model::api::{ByFlavor, Resources, Workload};
 use crate::model::claim::Context;
 use crate::model::claim::usage::{self, Gap, Line};
@@ -62,32 +65,16 @@ pub struct Entry {
     pub questions: Questions,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, strum::Display)]
-pub enum State {
-    #[default]
-    Unmanaged,
-    Idle,
-    Paused,
-    Waiting,
-    Starting,
-    /// Of a Workload that is not Ray's, whose pods we do not know.
-    Admitted,
-    Running,
-    Draining,
-    Stopping,
-    Finished,
-    Deleted,
-}
-
 impl Entry {
-    pub(super) fn of_claim(
+    pub(super) fn for_claim(
         row: Row,
         board: &Board,
         context: &Context,
         most_holders: usize,
     ) -> Self {
-        let (claim, owner) = (row.claim, row.owner);
-        let (decision, result) = (decide(claim, context), owner.and_then(JobResult::of));
+        let Row { claim, owner, .. } = row;
+        let decision = decide(claim, context);
+        let result = owner.and_then(JobResult::from_job);
         let (state, plain_reason) = row.state(&decision, result.as_ref(), context);
         let (kept, others): (Vec<_>, Vec<_>) =
             decision.notices.iter().partition(|notice| notice.reason == Reason::QuotaKept);
@@ -98,10 +85,10 @@ impl Entry {
             kind: row.target.kind.name().to_owned(),
             name: row.target.name.clone(),
             clusters: claim.clusters.iter().map(|cluster| cluster.meta.name.clone()).collect(),
-            cluster_queue: (row.lines.first()).map_or_else(
-                || usage::cluster_queue(claim, context),
-                |set| set.cluster_queue.clone(),
-            ),
+            cluster_queue: match row.lines.first() {
+                Some(line) => line.cluster_queue.clone(),
+                None => usage::cluster_queue(claim, context),
+            },
             state,
             reason: notice.map_or(plain_reason, |notice| notice.message.clone()),
             leaked: row.leaks(&decision),
@@ -115,7 +102,16 @@ impl Entry {
             ..Self::default()
         };
         let is_plain_wait = notice.is_none_or(|notice| notice.reason == Reason::Waiting);
-        entry.take_workloads(&claim.workloads, board, most_holders, is_plain_wait);
+        entry.note_workloads(&claim.workloads, board);
+        if let Some(waiting) = first_waiting(&claim.workloads) {
+            entry.note_wait(waiting, board, most_holders);
+            if let Some(explanation) = notice.and_then(|notice| notice.explanation.as_deref()) {
+                entry.summarize_refusal(explanation);
+            }
+            if is_plain_wait {
+                entry.summarize_wait(waiting);
+            }
+        }
 
         if let Some(why) = owner.iter().chain(&claim.subject).find_map(|ray| ray.rejection()) {
             let cause = format!("KubeRay rejects it, so correct its spec: {why}");
@@ -128,11 +124,8 @@ impl Entry {
             entry.add_cause(&notice.message);
         }
         if let Some(idle) = idleness(claim, context) {
-            let [so_far, left] = [
-                context.now.duration_since(idle.since),
-                context.now.duration_until(idle.pauses_at(context.now)),
-            ]
-            .map(|time| super::duration(time.as_secs()));
+            let so_far = duration(context.now.duration_since(idle.since).as_secs());
+            let left = duration(context.now.duration_until(idle.pauses_at(context.now)).as_secs());
             entry.idle_since = Some(idle.since);
             entry.add_cause(&format!(
                 "Ray has been idle for {so_far}; unless it is used, it is paused in {left}"
@@ -151,13 +144,21 @@ impl Entry {
         Self { pod_sets: row.lines, ..entry }
     }
 
-    pub(super) fn of_other(workload: &Workload, board: &Board, most_holders: usize) -> Self {
-        let (state, reason) = match (workload.has_reservation(), workload.refusal()) {
-            (false, Some(refusal)) => (State::Waiting, refusal.message.as_str()),
-            (false, None) => (State::Waiting, "Its turn has not come"),
-            _ if workload.eviction().is_some() => (State::Stopping, "It is evicted"),
-            _ if workload.is_admitted() => (State::Admitted, "Not Ray's"),
-            _ => (State::Starting, "It waits for admission checks"),
+    /// The entry of a Workload that is not Ray's.
+    pub(super) fn for_other(workload: &Workload, board: &Board, most_holders: usize) -> Self {
+        let why = match workload.refusal() {
+            Some(refusal) => Why::KueueSays(refusal.message.clone()),
+            None => Why::OtherNotItsTurn,
+        };
+        let explanation = Explanation { waiter: Waiter::Object, why };
+        let (state, reason) = if !workload.has_reservation() {
+            (State::Waiting, explanation.to_string())
+        } else if workload.eviction().is_some() {
+            (State::Stopping, "It is evicted".to_owned())
+        } else if workload.is_admitted() {
+            (State::Admitted, "Not Ray's".to_owned())
+        } else {
+            (State::Starting, Why::OtherAdmissionChecks.to_string())
         };
         let object = workload.object_name();
         let (kind, name) = object.split_once('/').unwrap_or(("", &object));
@@ -172,7 +173,7 @@ impl Entry {
                 .unwrap_or_default()
                 .to_owned(),
             state,
-            reason: reason.to_owned(),
+            reason,
             pending: if workload.is_pending() {
                 workload.total_charge()
             } else {
@@ -180,51 +181,56 @@ impl Entry {
             },
             ..Self::default()
         };
-        entry.take_workloads(&[workload], board, most_holders, true);
+        entry.note_workloads(&[workload], board);
+        if let Some(waiting) = first_waiting(&[workload]) {
+            entry.note_wait(waiting, board, most_holders);
+            entry.summarize_refusal(&explanation);
+            entry.summarize_wait(waiting);
+        }
         entry
     }
 
-    /// With `is_plain_wait`, our account of a wait replaces the reason.
-    fn take_workloads(
-        &mut self,
-        workloads: &[&Workload],
-        board: &Board,
-        most_holders: usize,
-        is_plain_wait: bool,
-    ) {
+    fn note_workloads(&mut self, workloads: &[&Workload], board: &Board) {
         self.workloads = workloads.iter().map(|workload| workload.meta.name.clone()).collect();
         self.reserved =
             workloads.iter().filter(|w| w.uses_quota()).map(|w| w.charge_by_flavor()).sum();
         let core = workloads.iter().rfind(|workload| !workload.is_burst());
         self.priority = core.map(|core| core.priority());
         self.created = self.created.or(core.and_then(|core| core.meta.creation_timestamp));
-        self.preemption = Preemption::of(workloads, board.cache);
+        self.preemption = Preemption::latest(workloads, board.cache);
+    }
 
-        let is_waiting =
-            |w: &&&Workload| w.is_pending() && w.is_active() && !(w.is_burst() && w.is_on_hold());
-        let first = workloads
-            .iter()
-            .filter(is_waiting)
-            .min_by_key(|w| (w.refusal().is_none(), w.queue_order()));
-        let Some(waiting) = first else { return };
-        let wait = self.wait.insert(Wait::of(waiting, board, most_holders));
-        if let Some((words, summary)) = wait.kueue_says.as_ref().zip(wait.summary.as_ref()) {
-            self.reason = self.reason.replace(words, summary);
-        }
-        if self.state != State::Waiting {
-            return;
-        }
-        let place = board.place(waiting);
-        self.waiting_since = waiting.queued_at();
-        self.position = place.map(|place| place.position);
-        self.position_is_minimum = place.is_some_and(|place| !place.is_exact);
-        if let Some(summary) =
-            wait.summary.as_ref().filter(|_| is_plain_wait && waiting.is_in_line())
-        {
-            self.reason = format!("Waiting for {}: {summary}", waiting.total_charge().for_people());
+    fn note_wait(&mut self, waiting: &Workload, board: &Board, most_holders: usize) {
+        self.wait = Some(Wait::new(waiting, board, most_holders));
+        if self.state == State::Waiting {
+            let place = board.place(waiting);
+            self.waiting_since = waiting.queued_at();
+            self.position = place.map(|place| place.position);
+            self.position_is_minimum = place.is_some_and(|place| !place.is_exact);
         }
     }
 
+    /// If the reason only passes on Kueue's refusal, gives our shorter summary in its place.
+    fn summarize_refusal(&mut self, Explanation { waiter, why }: &Explanation) {
+        if let Some(Wait { kueue_says: Some(refusal), summary: Some(summary), .. }) = &self.wait
+            && why.quotes(refusal)
+        {
+            self.reason = Explanation { waiter: waiter.clone(), why: summary.clone() }.to_string();
+        }
+    }
+
+    /// If the whole object waits in line, makes our summary the reason, whatever Kueue has said.
+    fn summarize_wait(&mut self, waiting: &Workload) {
+        if let Some(Wait { summary: Some(summary), .. }) = &self.wait
+            && self.state == State::Waiting
+            && waiting.is_in_line()
+        {
+            let waiter = Waiter::Workload { asked: waiting.total_charge().for_people() };
+            self.reason = Explanation { waiter, why: summary.clone() }.to_string();
+        }
+    }
+
+    /// Whether the object has uncovered pods or leaked quota.
     pub fn is_unsound(&self) -> bool {
         self.leaked || self.pod_sets.iter().any(|set| set.gap.is_some())
     }
@@ -232,6 +238,15 @@ impl Entry {
     pub(super) fn add_cause(&mut self, cause: &str) {
         self.reason = format!("{}. {cause}", self.reason);
     }
+}
+
+/// The waiting Workload to explain. One that Kueue has refused comes first, since it has a message.
+fn first_waiting<'a>(workloads: &[&'a Workload]) -> Option<&'a Workload> {
+    let waiting = workloads.iter().copied().filter(|workload| {
+        let is_held_burst = workload.is_burst() && workload.is_on_hold();
+        workload.is_pending() && workload.is_active() && !is_held_burst
+    });
+    waiting.min_by_key(|workload| (workload.refusal().is_none(), workload.queue_order()))
 }
 
 fn explain(gap: Gap) -> &'static str {

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use crate::decide::quota::{Fit, Forest, Misfit, Tree, has_topology};
+use crate::decide::why::Why;
 use crate::model::api::{ByFlavor, ClusterQueue, StopPolicy, Workload};
 use crate::model::cache::Cache;
 use crate::model::catalog::Catalog;
@@ -54,7 +55,7 @@ impl<'a> Queues<'a> {
             Fit::Never(misfit @ Misfit::Short(_)) => format!("can never fit: {misfit}{doubt}"),
             Fit::Never(misfit) => format!("can never fit: {misfit}"),
             _ if self.blocked.contains(name) => {
-                "waits: an earlier one blocks this StrictFIFO queue".to_owned()
+                format!("waits: {}", Why::BlockedInStrictFifo)
             }
             Fit::Unknown(why) => format!("unknown: {why}"),
             Fit::Later(short) => {

@@ -25,7 +25,8 @@ pub enum Outcome {
 }
 
 impl JobResult {
-    pub fn of(job: &Ray) -> Option<Self> {
+    /// Returns `None` if the job has not ended.
+    pub fn from_job(job: &Ray) -> Option<Self> {
         let status = &job.status;
         let message = status.message.trim();
         let (outcome, why) = match (status.job_deployment_status, status.job_status.as_str()) {

@@ -8,8 +8,10 @@ pub mod entry;
 pub mod fit;
 pub mod job_result;
 pub mod preemption;
+mod questions;
 pub mod queues;
 mod row;
+pub mod state;
 pub mod status;
 #[cfg(test)]
 mod tests;

@@ -3,7 +3,8 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::model::api::{Condition, ConditionType, Kind, Object, Target, Workload};
+use crate::decide::why::named_preemptor;
+use crate::model::api::{ConditionType, Object, Workload};
 use crate::model::cache::Cache;
 
 /// A part of Kueue's message, and the rest of our sentence about the preemptor.
@@ -13,8 +14,6 @@ const CAUSES: [(&str, &str); 4] = [
     ("reclamation", "whose queue took back quota that it had lent"),
     ("Fair Sharing", "whose queue had less than its fair share"),
 ];
-/// What comes before a Workload's name in the messages of embedded admission, and of bursts that give way.
-const BEFORE_A_NAME: [&str; 2] = ["to make room for ", "gives way to "];
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -32,21 +31,24 @@ pub struct Preemption {
 }
 
 impl Preemption {
-    /// The last that the conditions of these Workloads tell of.
-    pub fn of(workloads: &[&Workload], cache: &Cache) -> Option<Self> {
-        let of_one = |workload: &&Workload| {
-            let is_preemption = |condition: &&Condition| condition.reason == "Preempted";
-            // Once it runs again, only `Requeued` has the message, and the time is lost.
-            let (condition, at) = match workload.eviction() {
-                Some(eviction) => (Some(eviction), eviction.last_transition_time),
-                None => (workload.condition(ConditionType::REQUEUED), None),
-            };
-            Self::parse(&condition.filter(is_preemption)?.message, at, workload.is_burst(), cache)
-        };
-        workloads.iter().filter_map(of_one).max_by_key(|found| (found.at, !found.only_bursts))
+    /// The latest preemption that the conditions of these Workloads record.
+    pub fn latest(workloads: &[&Workload], cache: &Cache) -> Option<Self> {
+        let all = workloads.iter().filter_map(|workload| Self::from_conditions(workload, cache));
+        all.max_by_key(|found| (found.at, !found.only_bursts))
     }
 
-    /// `None` if the message is about something else.
+    fn from_conditions(workload: &Workload, cache: &Cache) -> Option<Self> {
+        // Once the Workload runs again, only `Requeued` has the message, and the time is lost.
+        let eviction = workload.eviction();
+        let condition = eviction.or(workload.condition(ConditionType::REQUEUED))?;
+        if condition.reason != "Preempted" {
+            return None;
+        }
+        let at = eviction.and_then(|eviction| eviction.last_transition_time);
+        Self::parse(&condition.message, at, workload.is_burst(), cache)
+    }
+
+    /// Returns `None` if the message names no preemptor.
     pub fn parse(
         message: &str,
         at: Option<Timestamp>,
@@ -55,9 +57,7 @@ impl Preemption {
     ) -> Option<Self> {
         let word_after = |start: &str| message.split_once(start)?.1.split([',', ';', ' ']).next();
         let uid = word_after("accommodate a workload (UID: ");
-        let named =
-            BEFORE_A_NAME.into_iter().find_map(word_after).and_then(|name| name.split_once('/'));
-        let target = named.map(|(namespace, name)| Target::new(Kind::Workload, namespace, name));
+        let target = named_preemptor(message);
         let found = match &target {
             Some(target) => cache.named(target.clone()),
             None => cache.get(uid?),

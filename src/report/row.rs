@@ -2,11 +2,12 @@
 
 use itertools::Itertools;
 
-use super::causes::Questions;
-use super::entry::State;
 use super::job_result::JobResult;
+use super::questions::Questions;
+use super::state::State;
 use crate::decide::lifecycle::Decision;
 use crate::decide::step::Effect;
+use crate::decide::why::Why;
 use crate::model::api::{ConditionType, Kind, Ray, Resources, Role, Target, Workload, keys};
 use crate::model::cache::Cache;
 use crate::model::claim::usage::{self, Line};
@@ -21,120 +22,129 @@ pub struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
-    pub fn of(claim: &'a Claim<'a>, cache: &'a Cache, context: &Context) -> Option<Self> {
+    /// Returns `None` if nothing tells which object the claim belongs to.
+    pub fn new(claim: &'a Claim<'a>, cache: &'a Cache, context: &Context) -> Option<Self> {
         let lines = usage::usage(claim, context);
-        let idle_service = cache
+        let service_without_clusters = cache
             .ray(&claim.id.uid)
             .filter(|ray| ray.kind() == Kind::RayService && !cache.has_clusters(ray));
-        let owner = claim.owner().or(idle_service);
-        let leftover = || {
-            let mut live = claim.pods.iter().filter(|pod| pod.is_live());
-            let cluster = live.find_map(|pod| pod.meta.label(keys::RAY_CLUSTER))?;
-            Some(Target::new(Kind::RayCluster, "", cluster)).filter(|_| !lines.is_empty())
+        let owner = claim.owner().or(service_without_clusters);
+        let target = match owner {
+            Some(owner) => owner.target(),
+            None => former_owner(claim, &lines)?,
         };
-        let recorded = claim.workloads.iter().find_map(|w| Target::parse_ray("", &w.owner_name()?));
-        let target = owner
-            .map(Ray::target)
-            .or(recorded)
-            .or_else(|| claim.subject_target())
-            .or_else(leftover)?;
         Some(Self { claim, lines, target, owner })
     }
 
-    /// Whether it holds quota that should have gone back.
+    /// Whether the claim holds quota that should have gone back.
     pub(super) fn leaks(&self, decision: &Decision) -> bool {
         decision.steps.iter().any(|step| step.effect == Effect::ReturnsQuota)
             && self.claim.workloads.iter().any(|workload| workload.uses_quota())
     }
 
+    /// The state, and the reason to show if the decision has no notice.
     pub(super) fn state(
         &self,
         decision: &Decision,
         result: Option<&JobResult>,
         context: &Context,
     ) -> (State, String) {
-        let Self { claim, lines, owner, .. } = self;
-        let reserved: Resources = lines.iter().map(|set| set.reserved.clone()).sum();
-        let reserved = reserved.for_people();
-        let keepers =
-            lines.iter().filter(|set| set.reserved_pods > 0).map(|set| match set.live_pods {
-                0 if !self.leaks(decision) => format!("{} (to come)", set.pod_set),
-                live => format!("{live} of {}", set.pod_set),
-            });
-        let holds = |what: &str| {
-            format!("{what}; {reserved} stays reserved for {}", keepers.clone().join(", "))
-        };
-        let is_deleted = claim.subject.or(*owner).is_none_or(|ray| ray.meta.is_terminating());
-        let is_paused = owner
-            .iter()
-            .chain(&claim.subject)
-            .any(|ray| ray.is_paused() || (ray.kind() == Kind::RayService && ray.is_suspended()));
-        let ending = result.map(JobResult::sentence);
-        let eviction = claim.workloads.iter().find_map(|workload| workload.eviction());
-        let (state, reason) = match decision.phase {
-            _ if claim.subject.is_some_and(Ray::is_draining) => {
-                (State::Draining, "It will be deleted when its Ray jobs end")
+        if self.claim.subject.is_some_and(Ray::is_draining) {
+            return (State::Draining, "It will be deleted when its Ray jobs end".to_owned());
+        }
+        match (decision.phase, result) {
+            (Phase::Resting | Phase::Unmanaged, _) => self.without_quota(result, context),
+            (Phase::Queued, _) => (State::Waiting, self.why_queued().to_string()),
+            (Phase::Reserved, _) => (State::Starting, format!("{} is reserved", self.reserved())),
+            _ if self.is_deleted() => {
+                (State::Deleted, self.with_kept_quota("It is deleted", decision))
             }
-            Phase::Resting | Phase::Unmanaged => match (owner, &ending) {
-                _ if is_deleted => (State::Deleted, "It holds no quota"),
-                (Some(owner), _) if context.is_wrapped(owner, None) => {
-                    (State::Unmanaged, "It is left to the Workload of the wrapper that owns it")
-                }
-                (Some(owner), None) if !context.manages(owner) => {
-                    (State::Unmanaged, "It has no queue label, or its namespace is not managed")
-                }
-                (Some(owner), Some(ending)) if !context.manages(owner) => {
-                    (State::Unmanaged, ending.as_str())
-                }
-                (_, Some(ending)) => (State::Finished, ending.as_str()),
-                _ if claim.subject.is_some_and(Ray::is_idle_suspended) => {
-                    (State::Paused, "Set spec.idleSuspend to false to queue it again")
-                }
-                _ if is_paused => (State::Paused, "Set spec.suspend to false to queue it again"),
-                _ => (State::Idle, "It needs no quota now"),
-            },
-            Phase::Queued
-                if claim.workloads.is_empty() && owner.is_some_and(Ray::borrows_cluster) =>
-            {
-                (State::Waiting, "It waits for the RayCluster that its clusterSelector names")
+            (Phase::Stopping, _) => {
+                let what = match self.claim.workloads.iter().find_map(|w| w.eviction()) {
+                    Some(eviction) => format!("It is evicted ({})", eviction.reason),
+                    None => "It is being stopped".to_owned(),
+                };
+                (State::Stopping, self.with_kept_quota(&what, decision))
             }
-            Phase::Queued if claim.workloads.is_empty() => {
-                (State::Waiting, "It has no Workload yet; if that lasts, run `rayquota doctor`")
+            (_, Some(result)) => {
+                (State::Finished, self.with_kept_quota(&result.sentence(), decision))
             }
-            Phase::Queued => (State::Waiting, "It has just been queued"),
-            Phase::Reserved => (State::Starting, &*format!("{reserved} is reserved")),
-            _ if is_deleted => (State::Deleted, &*holds("It is deleted")),
-            Phase::Stopping => {
-                let evicted =
-                    eviction.map(|eviction| format!("It is evicted ({})", eviction.reason));
-                return (
-                    State::Stopping,
-                    holds(evicted.as_deref().unwrap_or("It is being stopped")),
-                );
+            (Phase::Ending, None) => {
+                (State::Stopping, self.with_kept_quota("It is suspended", decision))
             }
-            _ if ending.is_some() => (State::Finished, &*holds(&ending.unwrap_or_default())),
-            Phase::Ending => (State::Stopping, &*holds("It is suspended")),
-            // The notice says where it runs, or why it does not.
-            Phase::Running if owner.is_some_and(Ray::is_dispatched) => {
+            // A notice says in which worker cluster the object runs, or why it does not.
+            (Phase::Running, None) if self.owner.is_some_and(Ray::is_dispatched) => {
+                let mut workloads = self.claim.workloads.iter();
                 let is_ready =
-                    |w: &&Workload| w.true_condition(ConditionType::PODS_READY).is_some();
-                (
-                    if claim.workloads.iter().any(is_ready) {
-                        State::Running
-                    } else {
-                        State::Starting
-                    },
-                    "",
-                )
+                    workloads.any(|w| w.true_condition(ConditionType::PODS_READY).is_some());
+                (if is_ready { State::Running } else { State::Starting }, String::new())
             }
-            Phase::Running => return self.running(),
+            (Phase::Running, None) => self.running(),
+        }
+    }
+
+    fn without_quota(&self, result: Option<&JobResult>, context: &Context) -> (State, String) {
+        if self.is_deleted() {
+            return (State::Deleted, "It holds no quota".to_owned());
+        }
+        if self.owner.is_some_and(|owner| context.is_wrapped(owner, None)) {
+            let reason = "It is left to the Workload of the wrapper that owns it";
+            return (State::Unmanaged, reason.to_owned());
+        }
+        let is_unmanaged = self.owner.is_some_and(|owner| !context.manages(owner));
+        if let Some(result) = result {
+            let state = if is_unmanaged { State::Unmanaged } else { State::Finished };
+            return (state, result.sentence());
+        }
+        let (state, reason) = if is_unmanaged {
+            (State::Unmanaged, "It has no queue label, or its namespace is not managed")
+        } else if self.claim.subject.is_some_and(Ray::is_idle_suspended) {
+            (State::Paused, "Set spec.idleSuspend to false to queue it again")
+        } else if self.is_paused() {
+            (State::Paused, "Set spec.suspend to false to queue it again")
+        } else {
+            (State::Idle, "It needs no quota now")
         };
         (state, reason.to_owned())
     }
 
+    fn why_queued(&self) -> Why {
+        if !self.claim.workloads.is_empty() {
+            Why::JustQueued
+        } else if self.owner.is_some_and(Ray::borrows_cluster) {
+            Why::NoSelectedCluster
+        } else {
+            Why::NoWorkload
+        }
+    }
+
+    fn is_deleted(&self) -> bool {
+        self.claim.subject.or(self.owner).is_none_or(|ray| ray.meta.is_terminating())
+    }
+
+    fn is_paused(&self) -> bool {
+        let mut rays = self.owner.iter().chain(&self.claim.subject);
+        rays.any(|ray| ray.is_paused() || (ray.kind() == Kind::RayService && ray.is_suspended()))
+    }
+
+    fn reserved(&self) -> String {
+        self.lines.iter().map(|line| line.reserved.clone()).sum::<Resources>().for_people()
+    }
+
+    /// Adds to the sentence `what` how much stays reserved, and for which pods.
+    fn with_kept_quota(&self, what: &str, decision: &Decision) -> String {
+        let reserving = self.lines.iter().filter(|line| line.reserved_pods > 0);
+        let mut pods = reserving.map(|line| match line.live_pods {
+            0 if !self.leaks(decision) => format!("{} (to come)", line.pod_set),
+            live => format!("{live} of {}", line.pod_set),
+        });
+        format!("{what}; {} stays reserved for {}", self.reserved(), pods.join(", "))
+    }
+
     fn running(&self) -> (State, String) {
         let live = self.claim.pods.iter().filter(|pod| pod.is_live());
-        let (count, ready) = (live.clone().count(), live.filter(|pod| pod.ready).count());
+        let count = live.clone().count();
+        let ready = live.filter(|pod| pod.ready).count();
         let has_gated = self.claim.pods.iter().any(|pod| pod.gated.is_some());
         let pods = match count {
             0 if has_gated => "It has its quota, and its pods are at a scheduling gate".to_owned(),
@@ -151,34 +161,52 @@ impl<'a> Row<'a> {
         (if ready == 0 { State::Starting } else { State::Running }, reason)
     }
 
-    /// Why KubeRay cannot make its pods, such as a ResourceQuota.
+    /// Why KubeRay cannot make the pods, such as a ResourceQuota.
     pub(super) fn replica_failure(&self) -> Option<&'a str> {
         let mut conditions = self.claim.running_clusters().flat_map(|ray| &ray.status.conditions);
         let failure = conditions.find(|c| c.kind == "ReplicaFailure" && c.is_true())?;
-        // Its own name for the fault comes first, and then the API server's words.
+        // KubeRay's name for the fault comes first, and the API server's message last.
         failure.message.lines().next_back()
     }
 
     pub(super) fn questions(&self, decision: &Decision) -> Questions {
         let Self { claim, lines, owner, .. } = self;
-        let runs = decision.phase == Phase::Running
-            && !owner.is_some_and(|ray| ray.has_ended() || ray.is_dispatched());
-        let admitted =
-            claim.workloads.iter().filter_map(|w| w.admitted_at()).min().filter(|_| runs);
-        let awaits_submitter =
-            |set: &Line| set.role == Role::Submitter && set.reserved_pods > 0 && set.live_pods == 0;
-        let has_unready =
-            claim.pods.iter().any(|pod| pod.is_live() && !pod.ready && !pod.meta.is_terminating());
-        let writes = decision
-            .steps
-            .iter()
-            .flat_map(|step| step.writes.iter().map(|write| step.cannot(write)));
-        Questions {
-            due: writes.collect(),
-            without_pods_since: admitted
-                .filter(|_| claim.pods.is_empty() && self.replica_failure().is_none()),
-            without_submitter_since: admitted.filter(|_| lines.iter().any(awaits_submitter)),
-            unready_claim: has_unready.then(|| claim.id.uid.clone()),
+        let mut questions = Questions::default();
+        for step in &decision.steps {
+            questions.due.extend(step.writes.iter().map(|write| step.cannot(write)));
         }
+        let runs_here = decision.phase == Phase::Running
+            && !owner.is_some_and(|ray| ray.has_ended() || ray.is_dispatched());
+        if runs_here {
+            let admitted_at = claim.workloads.iter().filter_map(|w| w.admitted_at()).min();
+            if claim.pods.is_empty() && self.replica_failure().is_none() {
+                questions.without_pods_since = admitted_at;
+            }
+            if lines.iter().any(awaits_submitter) {
+                questions.without_submitter_since = admitted_at;
+            }
+        }
+        if claim.pods.iter().any(|pod| pod.is_live() && !pod.ready && !pod.meta.is_terminating()) {
+            questions.unready_claim = Some(claim.id.uid.clone());
+        }
+        questions
     }
+}
+
+fn awaits_submitter(line: &Line) -> bool {
+    line.role == Role::Submitter && line.reserved_pods > 0 && line.live_pods == 0
+}
+
+/// The object that a claim belonged to, as the Workloads and pods that are left name it.
+fn former_owner(claim: &Claim, lines: &[Line]) -> Option<Target> {
+    let recorded = claim.workloads.iter().find_map(|w| Target::parse_ray("", &w.owner_name()?));
+    if let Some(target) = recorded.or_else(|| claim.subject_target()) {
+        return Some(target);
+    }
+    if lines.is_empty() {
+        return None;
+    }
+    let mut live = claim.pods.iter().filter(|pod| pod.is_live());
+    let cluster = live.find_map(|pod| pod.meta.label(keys::RAY_CLUSTER))?;
+    Some(Target::new(Kind::RayCluster, "", cluster))
 }

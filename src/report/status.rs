@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::board::Board;
-use super::entry::{Entry, State};
+use super::entry::Entry;
 use super::queues::{self, Cohort, Queue};
 use super::row::Row;
+use super::state::State;
 use crate::model::api::{Kind, Target, Workload, keys};
 use crate::model::cache::Cache;
 use crate::model::claim::Context;
@@ -78,7 +79,7 @@ pub fn status(
     let (mut objects, mut other_workloads) = (Vec::new(), Vec::new());
     for id in cache.claims() {
         let claim = cache.claim(&id);
-        let Some(row) = Row::of(&claim, cache, context) else { continue };
+        let Some(row) = Row::new(&claim, cache, context) else { continue };
         for set in &row.lines {
             if let Some(queue) = queues.get_mut(&set.cluster_queue) {
                 queue.used.add(&set.used);
@@ -86,7 +87,7 @@ pub fn status(
             }
         }
         if query.selects(&row) {
-            objects.push(Entry::of_claim(row, &board, context, query.most_holders));
+            objects.push(Entry::for_claim(row, &board, context, query.most_holders));
         }
     }
     let is_other =
@@ -98,7 +99,7 @@ pub fn status(
             queue.pending.add(&workload.total_charge());
         }
         if query.kind.is_none() && query.covers(&workload.meta.namespace) {
-            other_workloads.push(Entry::of_other(workload, &board, query.most_holders));
+            other_workloads.push(Entry::for_other(workload, &board, query.most_holders));
         }
     }
     for entries in [&mut objects, &mut other_workloads] {

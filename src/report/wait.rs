@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::board::{Board, Holding};
 use super::fit::{COHORT_CYCLE, is_within_own_quota};
 use crate::decide::quota::{Fit, Misfit, Tree, has_topology};
+use crate::decide::why::{Why, is_no_quota_message};
 use crate::model::api::{ByFlavor, ClusterQueue, Kind, Quantity, Resources, Workload, keys};
 
 #[derive(Default, Serialize)]
@@ -23,7 +24,7 @@ pub struct Wait {
     pub kueue_says: Option<String>,
     /// The cause in a few words, where we know it.
     #[serde(skip)]
-    pub summary: Option<String>,
+    pub summary: Option<Why>,
 }
 
 /// By quota alone.
@@ -66,7 +67,7 @@ struct Case<'a> {
 }
 
 impl Wait {
-    pub(super) fn of(waiting: &Workload, board: &Board, most_holders: usize) -> Self {
+    pub(super) fn new(waiting: &Workload, board: &Board, most_holders: usize) -> Self {
         let words = waiting.refusal().map(|refusal| refusal.message.clone());
         let mut wait =
             Self { kueue_says: words.filter(|text| !text.is_empty()), ..Self::default() };
@@ -103,9 +104,7 @@ impl Wait {
 impl Case<'_> {
     fn explain(&self, wait: &mut Wait, most_holders: usize) {
         let (name, catalog) = (&self.queue.meta.name, &self.board.cache.catalog);
-        let is_confirmed = wait.kueue_says.as_ref().is_some_and(|words| {
-            words.contains("unavailable in ClusterQueue") || words.contains("has no quota for")
-        });
+        let is_confirmed = wait.kueue_says.as_deref().is_some_and(is_no_quota_message);
         let ahead = self.board.place(self.workload).map_or(0, |place| place.position - 1);
         match Fit::of(self.workload, self.queue, self.tree, catalog) {
             Fit::Unknown(why) => return wait.cannot_tell(why),
@@ -118,7 +117,7 @@ impl Case<'_> {
             Fit::Now(_) => {
                 wait.verdict = Verdict::Fits;
                 if ahead > 0 && self.queue.is_strict_fifo() {
-                    wait.summary = Some("an earlier one blocks this StrictFIFO queue".to_owned());
+                    wait.summary = Some(Why::BlockedInStrictFifo);
                 }
                 wait.advise(format!(
                     "ClusterQueue {name} has the quota for it, so more would not help"
@@ -128,8 +127,9 @@ impl Case<'_> {
                 if let Some(short) = self.short_beside_serving_cluster() {
                     return self.explain_upgrade(wait, short);
                 }
-                (wait.verdict, wait.summary) =
-                    (Verdict::Waits, Some(Misfit::Short(short.clone()).to_string()));
+                let misfit = Misfit::Short(short.clone()).to_string();
+                wait.verdict = Verdict::Waits;
+                wait.summary = Some(Why::ShortOfQuota { misfit });
                 wait.advice = self.remedies(&short);
                 if ahead > 0 {
                     wait.advise(format!(
@@ -146,8 +146,8 @@ impl Case<'_> {
     }
 
     fn explain_never(&self, wait: &mut Wait, misfit: Misfit) {
-        (wait.verdict, wait.summary) =
-            (Verdict::Never, Some(format!("it can never fit: {misfit}")));
+        wait.verdict = Verdict::Never;
+        wait.summary = Some(Why::NeverFits { misfit: misfit.to_string() });
         if let Misfit::Short(short) = misfit {
             wait.advice.extend(self.resizing(&short));
             wait.short = short;
@@ -189,9 +189,9 @@ impl Case<'_> {
     }
 
     fn explain_upgrade(&self, wait: &mut Wait, short: ByFlavor) {
-        let misfit = Misfit::Short(short.clone());
+        let misfit = Misfit::Short(short.clone()).to_string();
         wait.verdict = Verdict::Never;
-        wait.summary = Some(format!("it can never fit beside the old cluster: {misfit}"));
+        wait.summary = Some(Why::NeverFitsBesideOldCluster { misfit });
         wait.advice.extend(self.resizing(&short));
         wait.advise(format!(
             "Start the new cluster small, with {} or KubeRay's incremental upgrade",

@@ -8,9 +8,10 @@ use crate::cli::layout::{annotated_table, paragraph, table};
 use crate::cli::output::{coloured, header, printable, row};
 use crate::model::api::{ByFlavor, Kind, Quantity, Resources};
 use crate::report::duration;
-use crate::report::entry::{Entry, State};
+use crate::report::entry::Entry;
 use crate::report::job_result::Outcome;
 use crate::report::queues::{Figures, Queue};
+use crate::report::state::State;
 use crate::report::status::{Query, Status};
 use crate::report::wait::{Holder, Wait};
 

@@ -127,7 +127,7 @@ fn progress(state: JobState) -> Option<&'static str> {
 }
 
 pub fn ending(job: &Ray) -> Option<Ending> {
-    let JobResult { outcome, why, .. } = JobResult::of(job)?;
+    let JobResult { outcome, why, .. } = JobResult::from_job(job)?;
     Some(match outcome {
         Outcome::Succeeded => Ending::Succeeded,
         Outcome::Failed => Ending::Failed(format!("failed: {why}")),

@@ -176,7 +176,7 @@ impl Reconciler {
                 Reply::Applied(_) => "applied",
                 Reply::Outdated => "conflict",
                 Reply::Refused(why) | Reply::Unknown(why) => {
-                    let message = format!("{}: {why}", step.cannot(write));
+                    let message = step.cannot(write).message(why);
                     if matches!(reply, Reply::Refused(_)) {
                         self.events.publish_once(
                             regarding,

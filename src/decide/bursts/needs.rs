@@ -2,37 +2,18 @@
 
 use super::draft;
 use super::sizes::{self, Need};
+use crate::decide::why::Why;
 use crate::model::api::{PodSet, Ray, WorkerGroup, Workload};
 use crate::model::claim::desired_workload::CannotQueue;
 use crate::model::claim::{Facts, suspend};
 use crate::model::podsets::{check_topology, worker_set};
-
-/// Why a group that lacks quota asks for none. The names are in the RayCluster's annotation.
-#[derive(Debug, thiserror::Error, strum::IntoStaticStr)]
-pub enum Hold {
-    #[error("Workload {0} is deactivated; set its spec.active to true, or delete it")]
-    Deactivated(String),
-    #[error("the Workload of its added workers was evicted ({0}), and it will ask again shortly")]
-    Evicted(String),
-    #[error("it leaves the quota to Workload {0}, which is waiting for it")]
-    Yielding(String),
-    #[error(
-        "it requires one topology domain, and more pods could land in another; suspend and resume the cluster to place them all anew"
-    )]
-    Topology,
-    #[error("they do not fill a topology slice of {0} pods; ask for a multiple of that")]
-    #[strum(serialize = "Topology")]
-    PartOfASlice(u32),
-    #[error(transparent)]
-    CannotQueue(#[from] CannotQueue),
-}
 
 /// The needed workers, and then the optional ones. Each comes with a draft of its bursts.
 pub fn group_needs<'a>(
     facts @ Facts { claim, subject, reservation, demand, context, .. }: &Facts<'a>,
     cluster: &Ray,
     group: &WorkerGroup,
-) -> Result<Vec<(Need<'a>, Workload)>, Hold> {
+) -> Result<Vec<(Need<'a>, Workload)>, Why> {
     if claim.subject.is_none() && !claim.belongs_to_job(cluster) {
         return Err(CannotQueue::Orphaned(cluster.to_string()).into());
     }
@@ -45,12 +26,12 @@ pub fn group_needs<'a>(
     let Some(set) = next_pods(facts, cluster, core, &name) else { return Ok(Vec::new()) };
     let has_quota = demand.group_shares(&name).any(|share| share.held > 0);
     if set.shares_a_domain() || (set.requires_one_domain() && has_quota) {
-        return Err(Hold::Topology);
+        return Err(Why::OneTopologyDomain);
     }
     let missing = missing_now(facts, &name)?;
     let unit = sizes::unit(&set, group.hosts());
     if (1..unit).contains(&missing) {
-        return Err(Hold::PartOfASlice(unit));
+        return Err(Why::PartOfASlice(unit));
     }
     check_topology(&set).map_err(CannotQueue::from)?;
 
@@ -91,7 +72,7 @@ pub fn yielding_to<'a>(Facts { reservation, context, .. }: &Facts<'a>) -> Option
     context.catalog.contended.get(reservation.core?.cluster_queue()?)
 }
 
-fn check_none_is_deactivated(Facts { claim, .. }: &Facts, pod_set: &str) -> Result<(), Hold> {
+fn check_none_is_deactivated(Facts { claim, .. }: &Facts, pod_set: &str) -> Result<(), Why> {
     let deactivated = claim.workloads.iter().find(|burst| {
         !burst.is_active()
             && burst.is_burst()
@@ -100,13 +81,13 @@ fn check_none_is_deactivated(Facts { claim, .. }: &Facts, pod_set: &str) -> Resu
     });
     let Some(burst) = deactivated else { return Ok(()) };
     match burst.rejection() {
-        Some(eviction) => Err(Hold::Evicted(eviction.reason.clone())),
-        None => Err(Hold::Deactivated(burst.meta.name.clone())),
+        Some(eviction) => Err(Why::BurstEvicted(eviction.reason.clone())),
+        None => Err(Why::BurstDeactivated(burst.meta.name.clone())),
     }
 }
 
 /// How many pods to ask for, while the pods of evicted bursts are still leaving.
-fn missing_now(Facts { pods, demand, .. }: &Facts, pod_set: &str) -> Result<u32, Hold> {
+fn missing_now(Facts { pods, demand, .. }: &Facts, pod_set: &str) -> Result<u32, Why> {
     let all = demand.missing.get(pod_set).copied().unwrap_or(0);
     let mut leaving = 0_u32;
     let mut retried = 0_u32;
@@ -127,7 +108,7 @@ fn missing_now(Facts { pods, demand, .. }: &Facts, pod_set: &str) -> Result<u32,
     let waiting = u32::try_from(waiting).unwrap_or(u32::MAX);
     let missing = all.saturating_sub(leaving).max(all.min(waiting)).saturating_sub(retried);
     match failure {
-        Some(eviction) if missing == 0 => Err(Hold::Evicted(eviction.reason.clone())),
+        Some(eviction) if missing == 0 => Err(Why::BurstEvicted(eviction.reason.clone())),
         _ => Ok(missing),
     }
 }

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::decide::quota::Ledger;
+use crate::decide::why::preemption_message;
 use crate::model::api::{
     Admission, Assignment, ClusterQueue, Condition, ConditionType, Kind, StopPolicy, Verb,
     Workload, Write, keys,
@@ -167,10 +168,7 @@ impl Round<'_> {
                 victims(&others, is_lower, |beside| ledger(beside).assign(workload).is_ok())
             {
                 self.explain(workload, shortfall.to_string());
-                let message = format!(
-                    "Preempted to make room for {}/{}",
-                    workload.meta.namespace, workload.meta.name
-                );
+                let message = preemption_message(&workload.meta.namespace, &workload.meta.name);
                 return victims
                     .into_iter()
                     .for_each(|victim| self.evict(victim, "Preempted", &message));

@@ -4,14 +4,15 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::decide::activity::drain;
 use crate::decide::event::{Event, Reason};
-use crate::model::api::{CheckState, ConditionType, Resources, Workload, keys};
+use crate::decide::why::{Reactivation, UnreadyChecks, Waiter, Why};
+use crate::model::api::{ConditionType, Resources, Workload, keys};
 use crate::model::claim::desired_workload::WorkloadBuilder;
-use crate::model::claim::{Cause, Context, Deadline, Facts, Phase, Share};
+use crate::model::claim::{Cause, Context, Deadline, Facts, Phase};
 
 /// Most Workloads are admitted or turned down sooner, and then a second event would be noise.
 const SILENT_WAIT: SignedDuration = SignedDuration::from_secs(15);
 
-/// The notices, the most important first, and when there may be another.
+/// Returns the notices, the most important first, and the time at which there may be another.
 pub fn notices(
     facts @ Facts { claim, reservation, context, phase, .. }: &Facts,
     obstacle: Option<Event>,
@@ -23,7 +24,8 @@ pub fn notices(
         Phase::Resting | Phase::Running => None,
         Phase::Queued => waiting(facts),
         Phase::Reserved => {
-            reservation.core.and_then(unready_checks).map(|why| Event::normal(Reason::Waiting, why))
+            let checks = reservation.core.and_then(unready_checks);
+            checks.map(|checks| Event::waiting(Waiter::Object, Why::AdmissionChecks(checks)))
         }
         Phase::Stopping | Phase::Ending => ending(facts),
     };
@@ -36,88 +38,83 @@ pub fn notices(
     (notices.into_iter().flatten().collect(), silence.and_then(Deadline::pending))
 }
 
+/// When to report the wait of a Workload that Kueue has said nothing about.
 pub fn end_of_silence(waiting: &Workload, context: &Context) -> Deadline {
     context.deadline(waiting.meta.creation_timestamp, SILENT_WAIT)
 }
 
 fn waiting(facts @ Facts { subject, reservation, .. }: &Facts) -> Option<Event> {
     let waiting = reservation.waiting_cores.first()?;
-    let (why, asked) = (why_it_waits(facts, waiting)?, waiting.total_charge().for_people());
-    Some(if facts.predates_us() {
-        Event::warning(
-            Reason::Unadmitted,
-            format!(
-                "It was running before it was queued, and is left running without quota: {why}"
-            ),
-        )
+    let why = why_it_waits(facts, waiting)?;
+    let asked = waiting.total_charge().for_people();
+    let waiter = if facts.predates_us() {
+        Waiter::Unadmitted
     } else if subject.is_upgrade() {
-        Event::normal(
-            Reason::UpgradeWaiting,
-            format!("The old cluster keeps serving while the new one waits for {asked}: {why}"),
-        )
+        Waiter::Upgrade { asked }
     } else {
-        Event::normal(Reason::Waiting, format!("Waiting for {asked}: {why}"))
-    })
-}
-
-pub fn why_it_waits(Facts { claim, context, .. }: &Facts, waiting: &Workload) -> Option<String> {
-    let verdict = waiting
-        .condition(ConditionType::QUOTA_RESERVED)
-        .filter(|verdict| !verdict.message.is_empty());
-    Some(
-        if let Some(eviction) =
-            waiting.deactivation_by_kueue().filter(|_| !claim.is_prebuilt(waiting))
-        {
-            let (ray, name) = (claim.subject?, &waiting.meta.name);
-            let how = if context.is_overruled(ray) {
-                format!("spec.active of Workload {name} to true")
-            } else if ray.is_dispatched() {
-                format!("spec.suspend of {ray} to true, and then to false")
-            } else {
-                format!("spec.suspend of {ray} to false")
-            };
-            format!("{}; to queue it again, set {how}", eviction.message)
-        } else if !waiting.is_active() {
-            format!("Workload {} is deactivated; set its spec.active to true", waiting.meta.name)
-        } else if let Some(gates) =
-            waiting.meta.annotation(keys::GATED_BY).filter(|gates| !gates.is_empty())
-        {
-            format!("the annotation {} holds it for {gates}", keys::GATED_BY)
-        } else if waiting.spec.queue_name.is_empty() {
-            format!("it names no queue; add the label {}", keys::QUEUE)
-        } else if let Some(verdict) = verdict {
-            verdict.message.clone()
-        } else {
-            end_of_silence(waiting, context).has_passed().then(|| {
-                format!(
-                    "it is in LocalQueue {}, and its turn has not come",
-                    waiting.spec.queue_name
-                )
-            })?
-        },
-    )
-}
-
-pub fn unready_checks(reserved: &Workload) -> Option<String> {
-    let describe = |check: &CheckState| match check.message.as_str() {
-        "" => check.name.clone(),
-        message => format!("{} ({message})", check.name),
+        Waiter::Workload { asked }
     };
-    let checks = reserved.status.admission_checks.iter();
-    let unready: Vec<String> =
-        checks.filter(|check| check.state != "Ready").map(describe).collect();
-    let message =
-        format!("Quota is reserved; waiting for admission checks: {}", unready.join(", "));
-    (!unready.is_empty()).then_some(message)
+    Some(Event::waiting(waiter, why))
+}
+
+/// Why a Workload has no quota reserved. Returns `None` while it is too early to say.
+pub fn why_it_waits(Facts { claim, context, .. }: &Facts, waiting: &Workload) -> Option<Why> {
+    if let Some(eviction) = waiting.deactivation_by_kueue()
+        && !claim.is_prebuilt(waiting)
+    {
+        let ray = claim.subject?;
+        let remedy = if context.is_overruled(ray) {
+            Reactivation::ActivateWorkload(waiting.meta.name.clone())
+        } else if ray.is_dispatched() {
+            Reactivation::SuspendAndResume(ray.to_string())
+        } else {
+            Reactivation::Resume(ray.to_string())
+        };
+        return Some(Why::DeactivatedByKueue { eviction: eviction.message.clone(), remedy });
+    }
+    if !waiting.is_active() {
+        return Some(Why::Deactivated(waiting.meta.name.clone()));
+    }
+    if let Some(gates) = waiting.meta.annotation(keys::GATED_BY)
+        && !gates.is_empty()
+    {
+        return Some(Why::GatedBy(gates.to_owned()));
+    }
+    if waiting.spec.queue_name.is_empty() {
+        return Some(Why::NoQueue);
+    }
+    if let Some(verdict) = waiting.condition(ConditionType::QUOTA_RESERVED)
+        && !verdict.message.is_empty()
+    {
+        return Some(Why::KueueSays(verdict.message.clone()));
+    }
+    if end_of_silence(waiting, context).has_passed() {
+        return Some(Why::NotItsTurn(waiting.spec.queue_name.clone()));
+    }
+    None
+}
+
+pub fn unready_checks(reserved: &Workload) -> Option<UnreadyChecks> {
+    let mut unready = Vec::new();
+    for check in &reserved.status.admission_checks {
+        if check.state != "Ready" {
+            unready.push((check.name.clone(), check.message.clone()));
+        }
+    }
+    if unready.is_empty() { None } else { Some(UnreadyChecks(unready)) }
 }
 
 fn ending(Facts { claim, pods, cause, .. }: &Facts) -> Option<Event> {
     let ray = claim.subject.filter(|ray| ray.is_suspended() && !ray.meta.is_terminating())?;
     let is_by_user = matches!(cause, None | Some(Cause::JobSuspended));
-    (is_by_user && !pods.present.is_empty()).then(|| match ray.is_paused() {
-        true => Event::normal(Reason::Paused, "Paused; its quota goes back as its pods leave"),
-        false => Event::normal(Reason::Requeued, "It will be queued again once its pods are gone"),
-    })
+    if !is_by_user || pods.present.is_empty() {
+        return None;
+    }
+    if ray.is_paused() {
+        Some(Event::normal(Reason::Paused, "Paused; its quota goes back as its pods leave"))
+    } else {
+        Some(Event::normal(Reason::Requeued, "It will be queued again once its pods are gone"))
+    }
 }
 
 fn missing_priority_class(Facts { claim, reservation, context, .. }: &Facts) -> Option<Event> {
@@ -130,15 +127,13 @@ fn missing_priority_class(Facts { claim, reservation, context, .. }: &Facts) -> 
 }
 
 fn kept_places(facts @ Facts { demand, .. }: &Facts) -> Option<Event> {
-    let is_kept = |share: &&Share| {
-        // An empty burst is about to be deleted.
-        share.spare() > 0
-            && (share.needed > 0 || !share.is_burst)
-            && facts.keeps_places_of(share.workload)
-    };
-    let kept = demand.shares.iter().filter(is_kept);
-    let total: Resources =
-        kept.map(|share| share.set.template.spec.requests().times(share.spare())).sum();
+    let mut total = Resources::default();
+    for share in &demand.shares {
+        let is_about_to_be_deleted = share.is_burst && share.needed == 0;
+        if share.spare() > 0 && !is_about_to_be_deleted && facts.keeps_places_of(share.workload) {
+            total.add(&share.set.template.spec.requests().times(share.spare()));
+        }
+    }
     if total.is_empty() || demand.is_shrinking {
         return None;
     }
@@ -151,7 +146,8 @@ fn kept_places(facts @ Facts { demand, .. }: &Facts) -> Option<Event> {
 
 fn stuck_pods(Facts { pods, context, .. }: &Facts) -> Option<Event> {
     let mut stuck = pods.stuck.iter().filter(|pod| pod.is_live());
-    let (first, timeout) = (&stuck.next()?.meta.name, context.config.stuck_pod_timeout);
+    let first = &stuck.next()?.meta.name;
+    let timeout = context.config.stuck_pod_timeout;
     let others = match stuck.count() {
         0 => String::new(),
         more => format!(" and {more} more"),

@@ -6,6 +6,7 @@ use crate::decide::event::{Event, Reason};
 use crate::decide::lifecycle::notices::unready_checks;
 use crate::decide::outcome::Outcome;
 use crate::decide::step::{Action, Step};
+use crate::decide::why::{Waiter, Why};
 use crate::model::api::{Ray, Workload, keys};
 use crate::model::catalog::Catalog;
 use crate::model::claim::Facts;
@@ -55,17 +56,14 @@ fn whereabouts(core: &Workload, catalog: &Catalog) -> Event {
         return Event::warning(Reason::CannotStart, message);
     }
     let why = match (&status.nominated_cluster_names[..], unready_checks(core)) {
-        ([], Some(checks)) => format!(
-            "{checks}. No worker cluster has been asked; see that one is connected, with `kubectl get multikueueclusters`"
-        ),
-        ([], None) => "Quota is reserved; waiting for a worker cluster".to_owned(),
-        (asked, _) => format!(
-            "Quota is reserved here; no worker cluster has admitted it yet. It is in the queues of {}, where Workload {} says why",
-            asked.iter().sorted().join(", "),
-            core.meta.name
-        ),
+        ([], Some(checks)) => Why::NoWorkerClusterAsked(checks),
+        ([], None) => Why::NoWorkerCluster,
+        (asked, _) => Why::QueuedInWorkerClusters {
+            clusters: asked.iter().sorted().cloned().collect(),
+            workload: core.meta.name.clone(),
+        },
     };
-    Event::normal(Reason::Waiting, why)
+    Event::waiting(Waiter::Object, why)
 }
 
 /// Fails if MultiKueue serves the Workload's queue. KubeRay would then run the object here as well as

@@ -4,6 +4,7 @@ use itertools::Itertools;
 
 use super::matching::mismatch;
 use super::tree::Room;
+use crate::decide::why::no_quota_message;
 use crate::model::api::{
     ByFlavor, ClusterQueue, PodSet, Quantity, ResourceGroup, Resources, Workload,
 };
@@ -22,7 +23,7 @@ pub struct Need<'a> {
 pub enum Misfit {
     #[error("{}", shortages(.0))]
     Short(ByFlavor),
-    #[error("PodSet {pod_set}: ClusterQueue {queue} has no quota for {resource}")]
+    #[error("{}", no_quota_message(.pod_set, .queue, .resource))]
     NoQuota { pod_set: String, queue: String, resource: String },
     #[error("PodSet {pod_set}: {}", reasons.join("; "))]
     NoFlavor { pod_set: String, reasons: Vec<String> },

@@ -13,7 +13,8 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::decide::quota::Forest;
 use crate::decide::step::{Action, Step};
-use crate::model::api::{ClusterQueue, Condition, ConditionType, Kind, Target, Workload, Write};
+use crate::decide::why::{gives_way_to, giving_way_message};
+use crate::model::api::{ClusterQueue, Condition, ConditionType, Workload, Write};
 use crate::model::cache::Cache;
 use pool::{Pool, Waiting};
 
@@ -24,8 +25,6 @@ const PATIENCE: SignedDuration = SignedDuration::from_secs(30);
 const TRY_AGAIN_AFTER: SignedDuration = SignedDuration::from_mins(30);
 /// Bounds the time that one look takes, in a queue of thousands.
 const MOST_TRIALS: usize = 200;
-/// How the message of our eviction begins. The waiting Workload follows, as `namespace/name`.
-const GIVES_WAY_TO: &str = "It gives way to ";
 
 /// What is remembered between looks, by the waiting Workload's UID.
 #[derive(Default)]
@@ -144,15 +143,9 @@ impl Contention {
         verdict
             .contended
             .extend(pool.now.queues().map(|queue| (queue.meta.name.clone(), name.clone())));
-        let message = format!("{GIVES_WAY_TO}{name}, which is waiting for its quota");
+        let message = giving_way_message(&name);
         let evicted = Condition::new(ConditionType::EVICTED, true, "Preempted", message);
         let writes = victims.iter().map(|burst| Write::condition(burst, evicted.clone(), now));
         verdict.evictions.extend(Step::batch(Action::GiveWay, writes));
     }
-}
-
-fn gives_way_to(message: &str) -> Option<Target> {
-    let (waiting, _) = message.strip_prefix(GIVES_WAY_TO)?.split_once(',')?;
-    let (namespace, name) = waiting.split_once('/')?;
-    Some(Target::new(Kind::Workload, namespace, name))
 }

@@ -1,7 +1,8 @@
 //! Without quota: keep exactly one Workload in the queue, and keep it true.
 
-use crate::decide::event::{Event, Reason};
+use crate::decide::event::Event;
 use crate::decide::step::Step;
+use crate::decide::why::{Waiter, Why};
 use crate::decide::workloads::{
     ask_for, finish, finish_if_out_of_sync, hold, make_admissible, stays_deactivated,
     withdraw_all_but,
@@ -15,10 +16,9 @@ pub fn join_queue(
     facts @ Facts { claim, subject, reservation, pods, context, .. }: &Facts,
 ) -> Result<Option<Step>, Event> {
     if pods.block_start {
-        let why = "Waiting for the pods of an earlier run to go; KubeRay cannot start it before";
         return match reservation.waiting_cores.iter().find_map(|core| hold(core, context.now)) {
             Some(step) => Ok(Some(step)),
-            None => Err(Event::normal(Reason::Waiting, why)),
+            None => Err(Event::waiting(Waiter::Object, Why::EarlierPods)),
         };
     }
     if let Some(name) = claim.prebuilt_in_use() {

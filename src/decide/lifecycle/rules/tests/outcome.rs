@@ -40,7 +40,7 @@ fn step_lines(scene: &Scene, step: &Step) -> Vec<String> {
     [heading].into_iter().chain(writes).chain(step.event.iter().map(event_line)).collect()
 }
 
-fn event_line(Event { is_warning, reason, message }: &Event) -> String {
+fn event_line(Event { is_warning, reason, message, .. }: &Event) -> String {
     format!("{} {reason:?}: {message}", if *is_warning { "warning" } else { "event" })
 }
 

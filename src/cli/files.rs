@@ -26,23 +26,27 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// An error names the file.
+fn read_text(path: &Path) -> anyhow::Result<String> {
+    Ok(input::text(&read(path)?)?)
+}
+
+/// Reads and parses one file. An error names the file.
 pub fn parse<T>(path: &Path, parser: fn(&[u8]) -> Result<T, input::Error>) -> anyhow::Result<T> {
     let name = || path.display().to_string();
     parser(&read(path).with_context(name)?).with_context(name)
 }
 
 pub enum Found {
-    /// With the reasons why KubeRay would reject it.
+    /// A Ray object, with the reasons why KubeRay would reject it.
     Ray(Box<Ray>, Vec<String>),
     Setting(Object),
-    /// From Kueue's Configuration.
+    /// The rules in Kueue's Configuration.
     QuotaRules(QuotaRules),
     RepeatedKey(String),
 }
 
 /// Visits the objects of kinds that we know, in order and each with its file's name, and keeps none.
-/// Those without a namespace get `namespace`.
+/// An object without a namespace gets `namespace`.
 pub fn visit(
     paths: &[PathBuf],
     namespace: &str,
@@ -52,14 +56,29 @@ pub fn visit(
         let name =
             if file.as_os_str() == "-" { "standard input".into() } else { file.to_string_lossy() };
         let mut take = |found| take(&name, found);
-        let text = read(&file).map_err(anyhow::Error::from).and_then(|all| Ok(input::text(&all)?));
-        let text = text.map_err(|error| take(Err(error))).unwrap_or_default();
+        let text = match read_text(&file) {
+            Ok(text) => text,
+            Err(error) => {
+                take(Err(error));
+                continue;
+            }
+        };
         for document in input::stream(&text) {
-            let Ok(document) = document.map_err(|error| take(Err(error.into()))) else { continue };
-            document.repeated_keys.into_iter().for_each(|path| take(Ok(Found::RepeatedKey(path))));
-            visit_items(&document.json, &Head::default(), &mut |item| {
+            let document = match document {
+                Ok(document) => document,
+                Err(error) => {
+                    take(Err(error.into()));
+                    continue;
+                }
+            };
+            for path in document.repeated_keys {
+                take(Ok(Found::RepeatedKey(path)));
+            }
+            visit_items(&document.json, &ListHeader::default(), &mut |item| {
                 let found = item.map_err(Into::into).and_then(|item| object(item, namespace));
-                found.transpose().into_iter().for_each(&mut take);
+                if let Some(found) = found.transpose() {
+                    take(found);
+                }
             });
         }
     }
@@ -68,39 +87,42 @@ pub fn visit(
 /// A folder stands for its YAML and JSON files at any depth. Hidden and linked folders do not count.
 fn files_under(path: &Path) -> Vec<PathBuf> {
     let Ok(entries) = fs::read_dir(path) else { return vec![path.to_owned()] };
-    let is_wanted = |entry: &fs::DirEntry| {
-        let name = entry.file_name().to_string_lossy().to_lowercase();
-        let is_manifest = [".yaml", ".yml", ".json"].iter().any(|suffix| name.ends_with(suffix))
-            && !entry.path().is_dir();
-        !name.starts_with('.') && (is_manifest || entry.file_type().is_ok_and(|kind| kind.is_dir()))
-    };
-    let paths = entries.flatten().filter(is_wanted).map(|entry| entry.path());
+    let paths = entries.flatten().filter(is_manifest_or_folder).map(|entry| entry.path());
     paths.sorted().flat_map(|path| files_under(&path)).collect()
+}
+
+fn is_manifest_or_folder(entry: &fs::DirEntry) -> bool {
+    let name = entry.file_name().to_string_lossy().to_lowercase();
+    let is_manifest = [".yaml", ".yml", ".json"].iter().any(|suffix| name.ends_with(suffix))
+        && !entry.path().is_dir();
+    !name.starts_with('.') && (is_manifest || entry.file_type().is_ok_and(|kind| kind.is_dir()))
 }
 
 /// Enough of a document to tell whether it is a list. As for kubectl, anything with items is one.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Head<'a> {
+struct ListHeader<'a> {
     api_version: String,
     kind: String,
     #[serde(borrow)]
     items: Option<Vec<&'a RawValue>>,
 }
 
-/// Only one item of a list is a tree at a time.
-fn visit_items(json: &str, list: &Head, take: &mut dyn FnMut(Result<Value, input::Error>)) {
+/// Visits a document, or each item of a list. To save memory, only one item is decoded at a time.
+fn visit_items(json: &str, list: &ListHeader, take: &mut dyn FnMut(Result<Value, input::Error>)) {
     if let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(json) {
         return items.iter().for_each(|item| visit_items(item.get(), list, take));
     }
-    let head: Head = serde_json::from_str(json).unwrap_or_default();
-    if let Some(items) = &head.items {
-        return items.iter().for_each(|item| visit_items(item.get(), &head, take));
+    let header: ListHeader = serde_json::from_str(json).unwrap_or_default();
+    if let Some(items) = &header.items {
+        return items.iter().for_each(|item| visit_items(item.get(), &header, take));
     }
     take(input::tree(json).map(|mut item| {
         // The API server's own lists state the type once, for all their items.
         let kind = list.kind.strip_suffix("List").filter(|kind| !kind.is_empty());
-        if let Some((fields, kind)) = item.as_object_mut().zip(kind) {
+        if let Some(kind) = kind
+            && let Some(fields) = item.as_object_mut()
+        {
             fields.entry("kind").or_insert(kind.into());
             fields.entry("apiVersion").or_insert(list.api_version.as_str().into());
         }
@@ -111,11 +133,13 @@ fn visit_items(json: &str, list: &Head, take: &mut dyn FnMut(Result<Value, input
 fn object(mut document: Value, namespace: &str) -> anyhow::Result<Option<Found>> {
     ensure!(document.is_object(), "a document is not a Kubernetes object");
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let (version, kind) = (text(&document["apiVersion"]), text(&document["kind"]));
+    let version = text(&document["apiVersion"]);
+    let kind = text(&document["kind"]);
     if kind == "Configuration" && version.starts_with("config.kueue.x-k8s.io/") {
         return Ok(Some(Found::QuotaRules(QuotaRules::new(&document).context(kind)?)));
     }
-    if let Some(file) = document["data"][KUEUE_CONFIG_FILE].as_str().filter(|_| kind == "ConfigMap")
+    if kind == "ConfigMap"
+        && let Some(file) = document["data"][KUEUE_CONFIG_FILE].as_str()
     {
         let rules = QuotaRules::parse(file.as_bytes()).context(KUEUE_CONFIG_FILE)?;
         return Ok(Some(Found::QuotaRules(rules)));

@@ -36,26 +36,26 @@ pub fn inform(message: &str) {
     writeln!(io::stderr(), "{}", printable(message)).ok();
 }
 
-/// A program's own output. A terminal gets its colours and line ends, and no other command.
+/// Prints a program's own output. A terminal gets the colours and line ends, and no other command.
 pub fn relay(text: &str) -> anyhow::Result<()> {
     if io::stdout().is_terminal() { say(&tamed(text)) } else { say(text) }
 }
 
 fn tamed(text: &str) -> String {
-    let sets_colour = |rest: &str| {
-        let after = rest
-            .strip_prefix("\x1b[")
-            .map(|code| code.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';'));
-        after.is_some_and(|after| after.starts_with('m'))
-    };
-    let keep = |(index, c): (usize, char)| {
-        if matches!(c, '\n' | '\r' | '\t') || sets_colour(&text[index..]) {
-            c.to_string()
+    let mut tamed = String::new();
+    for (index, c) in text.char_indices() {
+        if matches!(c, '\n' | '\r' | '\t') || starts_with_colour(&text[index..]) {
+            tamed.push(c);
         } else {
-            printable(&c.to_string())
+            tamed.push_str(&printable(&c.to_string()));
         }
-    };
-    text.char_indices().map(keep).collect()
+    }
+    tamed
+}
+
+fn starts_with_colour(text: &str) -> bool {
+    let Some(code) = text.strip_prefix("\x1b[") else { return false };
+    code.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';').starts_with('m')
 }
 
 /// Prints `data` in the chosen format, or what `for_people` makes for a table.
@@ -111,7 +111,7 @@ pub fn say(text: &str) -> anyhow::Result<()> {
     Ok(io::stdout().write_all(text.as_bytes())?)
 }
 
-/// Green for good news and red for bad, on a terminal whose user has not said no to colour.
+/// Makes good news green and bad news red, on a terminal and unless `NO_COLOR` is set.
 pub fn coloured(text: &str, is_good: bool) -> String {
     if io::stdout().is_terminal()
         && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())

@@ -21,7 +21,7 @@ use crate::model::cache::Cache;
 use crate::model::claim::desired_workload::WorkloadBuilder;
 use crate::model::claim::{Context, suspend};
 use crate::model::podsets::{at_minimum, faults, pod_sets};
-use crate::report::change::{self, Effect};
+use crate::report::change::{self, Impact};
 use crate::report::fit::verdicts;
 
 #[derive(Args)]
@@ -50,7 +50,7 @@ pub struct Options {
 struct Planned {
     object: String,
     workload: Workload,
-    /// The optional workers, which it asks for once it runs.
+    /// The optional workers, which the object asks for once it runs.
     bursts: Vec<PodSet>,
 }
 
@@ -65,15 +65,15 @@ async fn plan_change(options: &Options) -> anyhow::Result<ExitCode> {
     let changed = options.config.load_or(snapshot.config.clone())?;
     let cache = snapshot.cache.read();
     let context = |config| Context { config, catalog: &cache.catalog, now: Timestamp::now() };
-    let effect = change::effect(&cache, namespace, &context(&snapshot.config), &context(&changed));
-    output::print(options.output, &json!(effect), || change_table(&effect))?;
+    let impact = change::impact(&cache, namespace, &context(&snapshot.config), &context(&changed));
+    output::print(options.output, &json!(impact), || change_table(&impact))?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn change_table(effect: &Effect) -> String {
+fn change_table(impact: &Impact) -> String {
     let header = "QUEUE|RESOURCE|RESERVED|AT ONCE|ONCE READMITTED|PENDING|PENDING THEN";
     let mut rows = vec![output::header(header)];
-    for (name, queue) in &effect.queues {
+    for (name, queue) in &impact.queues {
         let figures = [
             &queue.reserved,
             &queue.reserved_at_once,
@@ -87,9 +87,9 @@ fn change_table(effect: &Effect) -> String {
             rows.push(chain(output::row([name, &resource]), amounts).collect());
         }
     }
-    let mut lines = effect.refused.clone();
-    lines.extend(effect.interrupted.iter().map(|object| format!("{object} would be interrupted")));
-    if effect.interrupted.is_empty() {
+    let mut lines = impact.refused.clone();
+    lines.extend(impact.interrupted.iter().map(|object| format!("{object} would be interrupted")));
+    if impact.interrupted.is_empty() {
         lines.push("No running cluster would restart.".to_owned());
     }
     layout::table(&rows) + &lines.iter().map(|line| layout::paragraph(line)).collect::<String>()
@@ -97,7 +97,9 @@ fn change_table(effect: &Effect) -> String {
 
 fn plan_files(options: &Options) -> anyhow::Result<ExitCode> {
     let config = options.config.load()?;
-    let (mut cache, mut rays, mut has_failed) = (Cache::default(), Vec::new(), false);
+    let mut cache = Cache::default();
+    let mut rays = Vec::new();
+    let mut has_failed = false;
     let mut fail = |message: &str| {
         output::complain("error", message);
         has_failed = true;
@@ -126,7 +128,7 @@ fn plan_files(options: &Options) -> anyhow::Result<ExitCode> {
         output::complain("warning", "found no RayCluster, RayJob or RayService");
     }
     let context = Context { config: &config, catalog: &cache.catalog, now: Timestamp::MIN };
-    // A dump of a cluster lists a job's cluster beside the job, and it must not count twice.
+    // A dump of a cluster lists a job's cluster beside the job, and that cluster must not count twice.
     let uids: BTreeSet<String> = rays.iter().map(|(_, ray, _)| ray.meta.uid.clone()).collect();
     rays.retain(|(_, ray, _)| !ray.meta.controller().is_some_and(|(_, by)| uids.contains(&by.uid)));
     let mut planned: Vec<Planned> = rays
@@ -151,7 +153,9 @@ fn plan_files(options: &Options) -> anyhow::Result<ExitCode> {
 fn plan_one(file: &str, ray: &Ray, objections: Vec<String>, context: &Context) -> Option<Planned> {
     let mut ray = suspend::unplaced(ray);
     ray.meta.uid.clear();
-    if let (None, Some(queue)) = (ray.queue(), context.default_queue(&ray.meta.namespace)) {
+    if ray.queue().is_none()
+        && let Some(queue) = context.default_queue(&ray.meta.namespace)
+    {
         ray.meta.labels.set(keys::QUEUE, queue);
     }
     let rules = context.rules(&ray);
@@ -161,17 +165,18 @@ fn plan_one(file: &str, ray: &Ray, objections: Vec<String>, context: &Context) -
     } else {
         bursts.clone()
     };
-    bursts
-        .iter_mut()
-        .zip(&sets)
-        .for_each(|(all, core)| all.count = all.count.saturating_sub(core.count));
+    for (all, core) in bursts.iter_mut().zip(&sets) {
+        all.count = all.count.saturating_sub(core.count);
+    }
     bursts.retain(|set| set.count > 0);
     let warn =
         |why: &str| output::complain("warning", &format!("{file}: {ray} would be refused: {why}"));
     for fault in faults(&ray, &sets, context.catalog.versions.pod_set_limit) {
         warn(&fault.to_string());
     }
-    objections.iter().for_each(|objection| warn(objection));
+    for objection in &objections {
+        warn(objection);
+    }
     if let Err(refusal) = check_waiting_pods(&ray) {
         warn(&refusal.to_string());
     }
@@ -205,10 +210,9 @@ fn table(planned: &[Planned]) -> String {
     let total: Resources = workloads().map(Workload::total_charge).sum();
     let mut shown = total.clone();
     shown.fill_from(&Resources::new(0, 0));
-    planned
-        .iter()
-        .flat_map(|planned| &planned.bursts)
-        .for_each(|set| shown.fill_from(&set.total()));
+    for set in planned.iter().flat_map(|planned| &planned.bursts) {
+        shown.fill_from(&set.total());
+    }
     let columns = shown.names_by_interest().collect_vec();
     let row = |object: &str, set: &str, pods: u64, amounts: &Resources, note: &str| {
         let amounts = columns.iter().map(|resource| amounts.readable(resource));
@@ -234,7 +238,10 @@ fn table(planned: &[Planned]) -> String {
         });
         chain!(sets, [sum], optional).collect_vec()
     };
-    let sum =
-        (planned.len() > 1).then(|| row("TOTAL", "", workloads().map(pods).sum(), &total, ""));
+    let sum = if planned.len() > 1 {
+        Some(row("TOTAL", "", workloads().map(pods).sum(), &total, ""))
+    } else {
+        None
+    };
     layout::annotated_table(chain!([header.collect()], planned.iter().flat_map(rows_of), sum))
 }

@@ -11,40 +11,43 @@ use crate::model::cache::Cache;
 pub struct Board<'a> {
     pub cache: &'a Cache,
     pub forest: Forest<'a>,
-    /// By ClusterQueue.
-    holdings: BTreeMap<&'a str, Vec<Holding<'a>>>,
+    /// The quota that is held in each ClusterQueue.
+    holdings: BTreeMap<&'a str, Vec<HeldQuota<'a>>>,
     places: BTreeMap<Target, Place>,
 }
 
-pub struct Holding<'a> {
-    /// `None` for all that the caller may not see.
+pub struct HeldQuota<'a> {
+    /// `None` stands for all the Workloads that the caller may not see.
     pub workload: Option<&'a Workload>,
     pub amounts: ByFlavor,
 }
 
 #[derive(Clone, Copy)]
 pub struct Place {
-    /// From 1.
+    /// The first in line has position 1.
     pub position: u32,
-    /// Otherwise some that the caller may not see could be ahead.
+    /// This is false if Workloads that the caller may not see could be ahead.
     pub is_exact: bool,
 }
 
 impl<'a> Board<'a> {
-    /// `positions` are those that Kueue has given, by Workload.
-    pub fn of(cache: &'a Cache, positions: &BTreeMap<Target, u32>) -> Self {
-        let (mut forest, holdings) = (Forest::of(cache), holdings(cache));
+    /// `positions` are the places in line that Kueue has given, which override our own count.
+    pub fn new(cache: &'a Cache, positions: &BTreeMap<Target, u32>) -> Self {
+        let holdings = holdings(cache);
+        let mut forest = Forest::of(cache);
         for (queue, all) in &holdings {
-            all.iter().for_each(|holding| forest.charge(queue, &holding.amounts));
+            for holding in all {
+                forest.charge(queue, &holding.amounts);
+            }
         }
         let mut places = places(cache);
-        let given = positions.iter().map(|(workload, &position)| (workload, position));
-        places
-            .extend(given.map(|(key, position)| (key.clone(), Place { position, is_exact: true })));
+        for (workload, &position) in positions {
+            places.insert(workload.clone(), Place { position, is_exact: true });
+        }
         Self { cache, forest, holdings, places }
     }
 
-    pub fn holdings(&self, queue: &str) -> &[Holding<'a>] {
+    pub fn holdings(&self, queue: &str) -> &[HeldQuota<'a>] {
         self.holdings.get(queue).map_or(&[], Vec::as_slice)
     }
 
@@ -53,7 +56,10 @@ impl<'a> Board<'a> {
     }
 
     pub fn place(&self, workload: &Workload) -> Option<Place> {
-        self.places.get(&workload.target()).copied().filter(|_| workload.is_in_line())
+        if !workload.is_in_line() {
+            return None;
+        }
+        self.places.get(&workload.target()).copied()
     }
 }
 
@@ -61,39 +67,45 @@ fn sees_all(cache: &Cache) -> bool {
     !cache.catalog.unread.contains(&Kind::Workload)
 }
 
-fn holdings(cache: &Cache) -> BTreeMap<&str, Vec<Holding<'_>>> {
-    let mut all: BTreeMap<&str, Vec<Holding>> = BTreeMap::new();
+fn holdings(cache: &Cache) -> BTreeMap<&str, Vec<HeldQuota<'_>>> {
+    let mut all: BTreeMap<&str, Vec<HeldQuota>> = BTreeMap::new();
     for workload in cache.workloads().filter(|workload| workload.uses_quota()) {
-        let holding = Holding { workload: Some(workload), amounts: workload.charge_by_flavor() };
+        let holding = HeldQuota { workload: Some(workload), amounts: workload.charge_by_flavor() };
         all.entry(workload.cluster_queue().unwrap_or_default()).or_default().push(holding);
     }
+    if sees_all(cache) {
+        return all;
+    }
     // A queue's status lags, so it stands in only for what cannot be seen.
-    for queue in cache.cluster_queues().filter(|_| !sees_all(cache)) {
+    for queue in cache.cluster_queues() {
         let seen = all.entry(&queue.meta.name).or_default();
         let total = seen.iter().map(|holding| holding.amounts.clone()).sum();
         let amounts = queue.reported_reservation().beyond(&total);
-        seen.extend((!amounts.is_empty()).then_some(Holding { workload: None, amounts }));
+        if !amounts.is_empty() {
+            seen.push(HeldQuota { workload: None, amounts });
+        }
     }
     all
 }
 
-/// By priority and then age, as Kueue orders a queue.
+/// Numbers the waiting Workloads by priority and then age, as Kueue orders a queue.
 fn places(cache: &Cache) -> BTreeMap<Target, Place> {
     let in_line = cache.workloads().filter(|workload| workload.is_in_line());
     let keyed = in_line.filter_map(|w| Some((cache.catalog.cluster_queue_of(w)?, w)));
     let sorted = keyed.sorted_by_key(|&(queue, workload)| (queue, workload.queue_order()));
     let mut places = BTreeMap::new();
     for (name, line) in &sorted.chunk_by(|(queue, _)| *queue) {
-        let (queue, line) = (cache.cluster_queue(name), line.collect_vec());
-        // Such a queue goes by each LocalQueue's past usage first.
+        let queue = cache.cluster_queue(name);
+        let line = line.collect_vec();
+        // With admission fair sharing, Kueue goes by each LocalQueue's past usage first.
         if queue.is_some_and(|queue| queue.shares_admission_fairly()) {
             continue;
         }
         let is_exact =
             sees_all(cache) || queue.is_some_and(|q| q.status["pendingWorkloads"] == line.len());
-        let numbered = (1..).zip(line);
-        places
-            .extend(numbered.map(|(position, (_, w))| (w.target(), Place { position, is_exact })));
+        for (position, (_, workload)) in (1..).zip(line) {
+            places.insert(workload.target(), Place { position, is_exact });
+        }
     }
     places
 }

@@ -23,7 +23,7 @@ impl Entry {
         let own = warnings.iter().copied().filter(|event| self.is_subject_of(event));
         let newest_first = own.sorted_by_key(|event| time(event)).rev().collect_vec();
 
-        let mut causes = Vec::new();
+        let mut causes: Vec<&Event> = Vec::new();
         for write in &self.questions.due {
             causes.extend(warnings.iter().find(|event| write.is_reported_by(text(&event.message))));
         }

@@ -12,9 +12,9 @@ use crate::model::claim::{Claim, Context, Facts, Phase, Share};
 use crate::model::podsets::{Fault, faults};
 
 #[derive(Default, Serialize)]
-pub struct Effect {
-    /// By ClusterQueue.
-    pub queues: BTreeMap<String, Figures>,
+pub struct Impact {
+    /// The figures of each ClusterQueue.
+    pub queues: BTreeMap<String, QueueImpact>,
     /// The objects that could no longer be queued, each with the cause.
     pub refused: Vec<String>,
     /// The objects that would be stopped, or lose pods.
@@ -23,44 +23,55 @@ pub struct Effect {
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Figures {
+pub struct QueueImpact {
     pub reserved: Resources,
     pub reserved_at_once: Resources,
-    /// If every running object were admitted anew.
+    /// What would be reserved if every running object were admitted anew.
     pub reserved_once_readmitted: Resources,
     pub pending: Resources,
     pub pending_then: Resources,
 }
 
-pub fn effect(cache: &Cache, namespace: Option<&str>, now: &Context, then: &Context) -> Effect {
-    let mut effect = Effect::default();
-    for id in namespace.map_or_else(|| cache.claims(), |namespace| cache.claims_in(namespace)) {
-        effect.add(&cache.claim(&id), now, then);
+pub fn impact(
+    cache: &Cache,
+    namespace: Option<&str>,
+    installed: &Context,
+    proposed: &Context,
+) -> Impact {
+    let claims = match namespace {
+        Some(namespace) => cache.claims_in(namespace),
+        None => cache.claims(),
+    };
+    let mut impact = Impact::default();
+    for id in claims {
+        impact.add(&cache.claim(&id), installed, proposed);
     }
-    effect
+    impact
 }
 
 fn interrupts(claim: &Claim, context: &Context) -> bool {
     decide(claim, context).steps.iter().any(|step| step.effect.interrupts())
 }
 
-impl Effect {
-    fn add(&mut self, claim: &Claim, now: &Context, then: &Context) {
-        if let Some(owner) =
-            claim.owner().filter(|_| interrupts(claim, then) && !interrupts(claim, now))
+impl Impact {
+    fn add(&mut self, claim: &Claim, installed: &Context, proposed: &Context) {
+        if let Some(owner) = claim.owner()
+            && interrupts(claim, proposed)
+            && !interrupts(claim, installed)
         {
             self.interrupted.push(format!("{}/{owner}", claim.id.namespace));
         }
-        let lines = usage(claim, now);
+        let lines = usage(claim, installed);
         let Some(first) = lines.first() else { return };
-        let (before, after) = (Facts::read(claim, now), Facts::read(claim, then));
+        let before = Facts::read(claim, installed);
+        let after = Facts::read(claim, proposed);
         let still_needed = |Share { workload, set, held, needed, .. }: &Share| {
             workload.charge(set).map(|all| all.share(*held) * *needed.min(held))
         };
         let shares = after.demand.shares.iter().filter(|share| share.workload.uses_quota());
         let kept: Resources = shares.map(still_needed).sum();
-        let (sets, pending) =
-            (&after.subject.pod_sets, lines.iter().map(|line| line.pending.clone()).sum());
+        let pending = lines.iter().map(|line| line.pending.clone()).sum();
+        let sets = &after.subject.pod_sets;
         let wanted: Resources = sets.iter().map(PodSet::total).sum();
         let is_live =
             claim.subject.is_some_and(|ray| !ray.has_ended() && !ray.meta.is_terminating());
@@ -73,8 +84,11 @@ impl Effect {
         figures.pending.add(&pending);
         figures.pending_then.add(if after.phase == Phase::Queued { &wanted } else { &pending });
 
-        let Some(owner) = claim.owner().filter(|_| is_live) else { return };
-        let limit = then.catalog.versions.pod_set_limit;
+        if !is_live {
+            return;
+        }
+        let Some(owner) = claim.owner() else { return };
+        let limit = proposed.catalog.versions.pod_set_limit;
         let known: Vec<Fault> = faults(owner, &before.subject.pod_sets, limit);
         let new = faults(owner, sets, limit).into_iter().filter(|fault| !known.contains(fault));
         self.refused.extend(new.map(|fault| {

@@ -38,7 +38,7 @@ pub fn against_kueue(ours: &Config, home: &str, kueue: &Value) -> Vec<String> {
     };
     let is_same = ours.manage_jobs_without_queue_name == theirs.manage_jobs_without_queue_name;
     compare("manageJobsWithoutQueueName", is_same);
-    // The chart adds this, as the webhook does not see that namespace.
+    // The chart adds this expression, because the webhook does not see rayquota's own namespace.
     let elsewhere = Expression::NotIn("kubernetes.io/metadata.name".into(), [home.into()].into());
     let scope = |config: &Config| -> Vec<Expression> {
         let selector = config.managed_jobs_namespace_selector.clone();
@@ -50,7 +50,7 @@ pub fn against_kueue(ours: &Config, home: &str, kueue: &Value) -> Vec<String> {
     faults
 }
 
-/// For a manager, which is a cluster that has a MultiKueue AdmissionCheck.
+/// The faults of a manager, which is a cluster that has a MultiKueue AdmissionCheck.
 pub fn against_multikueue(kueue: &Value) -> Vec<String> {
     let listed = || items(&kueue["multiKueue"]["externalFrameworks"]);
     let names = Kind::RAY.map(|kind| format!("{}.v1.ray.io", kind.name()));
@@ -85,7 +85,8 @@ pub fn against_operator(ours: &Config, container: &core::Container, file: &Value
         ("workerSidecarContainers", &ours.worker_sidecar_containers),
     ] {
         let theirs: Vec<Container> = decode(&file[key].to_string()).unwrap_or_default();
-        let (real, counted) = (total(&theirs), total(our_sidecars));
+        let real = total(&theirs);
+        let counted = total(our_sidecars);
         if real != counted {
             faults.push(format!("the operator's {key} ask for {real}, and rayquota counts {counted}; copy them to kuberay.{key}"));
         }

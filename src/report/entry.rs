@@ -9,7 +9,7 @@ use super::job_result::JobResult;
 use super::preemption::Preemption;
 use super::questions::Questions;
 use super::row::Row;
-use super::state::State;
+use super::state::EntryState;
 use super::wait::Wait;
 use crate::decide::activity::idle::idleness;
 use crate::decide::event::Reason;
@@ -28,9 +28,9 @@ pub struct Entry {
     pub name: String,
     pub clusters: Vec<String>,
     pub cluster_queue: String,
-    pub state: State,
+    pub state: EntryState,
     pub reason: String,
-    /// It holds quota that should have gone back.
+    /// The object holds quota that should have gone back.
     pub leaked: bool,
     pub workloads: Vec<String>,
     pub pod_sets: Vec<Line>,
@@ -38,15 +38,15 @@ pub struct Entry {
     pub pending: Resources,
     pub priority: Option<i32>,
     pub created: Option<Timestamp>,
-    /// It is the cluster that a RayService sends its requests to.
+    /// The entry is for the cluster that a RayService sends its requests to.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub serving: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting_since: Option<Timestamp>,
-    /// In its ClusterQueue's line, from 1.
+    /// The object's place in its ClusterQueue's line, counted from 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub position: Option<u32>,
-    /// Some that the caller may not see could be ahead of it too.
+    /// Workloads that the caller may not see could be ahead of the object too.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub position_is_minimum: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -58,7 +58,7 @@ pub struct Entry {
     /// Since when Ray has been idle, if the cluster has an idle timeout.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idle_since: Option<Timestamp>,
-    /// The MultiKueue worker cluster that runs it.
+    /// The MultiKueue worker cluster that runs the object.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub worker_cluster: Option<String>,
     #[serde(skip)]
@@ -94,7 +94,7 @@ impl Entry {
             leaked: row.leaks(&decision),
             pending: row.lines.iter().map(|set| set.pending.clone()).sum(),
             created: owner.and_then(|owner| owner.meta.creation_timestamp),
-            serving: state == State::Running
+            serving: state == EntryState::Running
                 && claim.subject.is_some_and(|ray| active == Some(&ray.meta.name)),
             result,
             worker_cluster: claim.workloads.iter().find_map(|w| w.status.cluster_name.clone()),
@@ -116,7 +116,7 @@ impl Entry {
         if let Some(why) = owner.iter().chain(&claim.subject).find_map(|ray| ray.rejection()) {
             let cause = format!("KubeRay rejects it, so correct its spec: {why}");
             match entry.state {
-                State::Idle | State::Paused => entry.reason = cause,
+                EntryState::Idle | EntryState::Paused => entry.reason = cause,
                 _ => entry.add_cause(&cause),
             }
         }
@@ -152,13 +152,13 @@ impl Entry {
         };
         let explanation = Explanation { waiter: Waiter::Object, why };
         let (state, reason) = if !workload.has_reservation() {
-            (State::Waiting, explanation.to_string())
+            (EntryState::Waiting, explanation.to_string())
         } else if workload.eviction().is_some() {
-            (State::Stopping, "It is evicted".to_owned())
+            (EntryState::Stopping, "It is evicted".to_owned())
         } else if workload.is_admitted() {
-            (State::Admitted, "Not Ray's".to_owned())
+            (EntryState::Admitted, "Not Ray's".to_owned())
         } else {
-            (State::Starting, Why::OtherAdmissionChecks.to_string())
+            (EntryState::Starting, Why::OtherAdmissionChecks.to_string())
         };
         let object = workload.object_name();
         let (kind, name) = object.split_once('/').unwrap_or(("", &object));
@@ -202,7 +202,7 @@ impl Entry {
 
     fn note_wait(&mut self, waiting: &Workload, board: &Board, most_holders: usize) {
         self.wait = Some(Wait::new(waiting, board, most_holders));
-        if self.state == State::Waiting {
+        if self.state == EntryState::Waiting {
             let place = board.place(waiting);
             self.waiting_since = waiting.queued_at();
             self.position = place.map(|place| place.position);
@@ -222,7 +222,7 @@ impl Entry {
     /// If the whole object waits in line, makes our summary the reason, whatever Kueue has said.
     fn summarize_wait(&mut self, waiting: &Workload) {
         if let Some(Wait { summary: Some(summary), .. }) = &self.wait
-            && self.state == State::Waiting
+            && self.state == EntryState::Waiting
             && waiting.is_in_line()
         {
             let waiter = Waiter::Workload { asked: waiting.total_charge().for_people() };

@@ -11,7 +11,8 @@ use crate::model::catalog::Catalog;
 
 pub const COHORT_CYCLE: &str = "the parents of its cohort form a cycle";
 
-/// They are taken by priority and then in order, and none is preempted.
+/// Returns a verdict for each Workload. They are taken by priority and then in the order given, and
+/// none is preempted.
 pub fn verdicts(cache: &Cache, workloads: &[&Workload]) -> Vec<Option<String>> {
     let mut order: Vec<(usize, &Workload)> = workloads.iter().copied().enumerate().collect();
     order.sort_by_key(|(_, workload)| Reverse(workload.priority()));
@@ -24,9 +25,10 @@ pub fn verdicts(cache: &Cache, workloads: &[&Workload]) -> Vec<Option<String>> {
         let asked = &workload.spec.queue_name;
         verdicts[index] = match queue {
             Some(queue) => Some(queues.submit(workload, queue)),
-            None => (has_queues && !asked.is_empty()).then(|| {
-                format!("unknown: LocalQueue {asked} or its ClusterQueue is not among the inputs")
-            }),
+            None if has_queues && !asked.is_empty() => Some(format!(
+                "unknown: LocalQueue {asked} or its ClusterQueue is not among the inputs"
+            )),
+            None => None,
         };
     }
     verdicts
@@ -41,12 +43,14 @@ struct Queues<'a> {
 
 impl<'a> Queues<'a> {
     fn submit(&mut self, workload: &Workload, queue: &'a ClusterQueue) -> String {
-        let (name, catalog) = (queue.meta.name.as_str(), &self.cache.catalog);
+        let name = queue.meta.name.as_str();
+        let catalog = &self.cache.catalog;
         let Some(tree) = self.forest.tree(name) else { return format!("unknown: {COHORT_CYCLE}") };
         let cohort = &queue.spec.cohort_name;
-        let doubt = match cohort.is_empty() || tree.queues().count() > 1 {
-            true => String::new(),
-            false => format!(", unless cohort {cohort} has queues that are not among the inputs"),
+        let doubt = if cohort.is_empty() || tree.queues().count() > 1 {
+            String::new()
+        } else {
+            format!(", unless cohort {cohort} has queues that are not among the inputs")
         };
         let verdict = match Fit::of(workload, queue, tree, catalog) {
             Fit::Never(misfit @ Misfit::NoQuota { .. }) if catalog.quota_rules.is_none() => {
@@ -80,7 +84,7 @@ impl<'a> Queues<'a> {
     }
 }
 
-/// What must hold besides the quota, as far as the inputs do not show that it does.
+/// What must hold besides the quota, as far as the inputs leave that open.
 fn provisos(
     workload: &Workload,
     queue: &ClusterQueue,
@@ -92,20 +96,25 @@ fn provisos(
         || catalog.local_stop_policy(workload) != StopPolicy::None;
     let unread =
         taken.flavors().map(|(flavor, _)| flavor).find(|flavor| catalog.flavor(flavor).is_err());
-    let provisos = [
-        is_stopped.then(|| "once its queue is no longer stopped".to_owned()),
-        (!queue.selects(&catalog.namespace_labels(namespace)))
-            .then(|| format!("if that queue has a namespaceSelector that selects {namespace}")),
-        unread.map(|flavor| {
-            format!("if ResourceFlavor {flavor}, which is not among the inputs, suits its pods")
-        }),
-        has_topology(workload, queue, catalog)
-            .then(|| "if Kueue finds nodes for its topology".to_owned()),
-    ];
-    provisos.iter().flatten().flat_map(|proviso| [", ", proviso]).collect()
+    let mut provisos = Vec::new();
+    if is_stopped {
+        provisos.push("once its queue is no longer stopped".to_owned());
+    }
+    if !queue.selects(&catalog.namespace_labels(namespace)) {
+        provisos.push(format!("if that queue has a namespaceSelector that selects {namespace}"));
+    }
+    if let Some(flavor) = unread {
+        provisos.push(format!(
+            "if ResourceFlavor {flavor}, which is not among the inputs, suits its pods"
+        ));
+    }
+    if has_topology(workload, queue, catalog) {
+        provisos.push("if Kueue finds nodes for its topology".to_owned());
+    }
+    provisos.iter().flat_map(|proviso| [", ", proviso]).collect()
 }
 
-/// Whether it would fit beside `used` without borrowing, were nothing lent.
+/// Whether the Workload would fit beside `used` without borrowing, if the queue had lent nothing.
 pub fn is_within_own_quota(
     workload: &Workload,
     queue: &ClusterQueue,

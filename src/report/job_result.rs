@@ -6,21 +6,21 @@ use crate::model::api::{JobState, Ray};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct JobResult {
-    pub outcome: Outcome,
-    /// From the start of its last run, which includes starting its cluster.
+    pub outcome: JobOutcome,
+    /// How long the job's last run took, including the start of its cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seconds: Option<i64>,
-    /// Why it failed, or was rejected.
+    /// Why the job failed, or was rejected.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub why: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
-pub enum Outcome {
+pub enum JobOutcome {
     Succeeded,
     Failed,
     Stopped,
-    /// KubeRay found its spec invalid.
+    /// KubeRay found the job's spec invalid.
     Rejected,
 }
 
@@ -30,14 +30,14 @@ impl JobResult {
         let status = &job.status;
         let message = status.message.trim();
         let (outcome, why) = match (status.job_deployment_status, status.job_status.as_str()) {
-            (JobState::ValidationFailed, _) => (Outcome::Rejected, message),
-            (JobState::Complete, "STOPPED") => (Outcome::Stopped, ""),
-            (JobState::Complete, _) => (Outcome::Succeeded, ""),
+            (JobState::ValidationFailed, _) => (JobOutcome::Rejected, message),
+            (JobState::Complete, "STOPPED") => (JobOutcome::Stopped, ""),
+            (JobState::Complete, _) => (JobOutcome::Succeeded, ""),
             (JobState::Failed, _) => {
                 // The lines after the first repeat the end of the log.
                 let first = message.lines().next().unwrap_or(&status.reason);
                 let first = first.split(", last available logs").next().unwrap_or_default();
-                (Outcome::Failed, if first.is_empty() { "no reason given" } else { first })
+                (JobOutcome::Failed, if first.is_empty() { "no reason given" } else { first })
             }
             _ => return None,
         };
@@ -48,10 +48,10 @@ impl JobResult {
 
     pub fn sentence(&self) -> String {
         let what = match self.outcome {
-            Outcome::Succeeded => "It succeeded",
-            Outcome::Failed => "It failed",
-            Outcome::Stopped => "It was stopped",
-            Outcome::Rejected => "KubeRay rejected it",
+            JobOutcome::Succeeded => "It succeeded",
+            JobOutcome::Failed => "It failed",
+            JobOutcome::Stopped => "It was stopped",
+            JobOutcome::Rejected => "KubeRay rejected it",
         };
         let after = self.seconds.map(|seconds| format!(" after {}", super::duration(seconds)));
         let colon = if self.why.is_empty() { "" } else { ": " };

@@ -17,7 +17,7 @@ pub mod status;
 mod tests;
 pub mod wait;
 
-/// Such as `45s`, `12m`, `5h20m` or `3d`.
+/// Words a number of seconds as `45s`, `12m`, `5h20m` or `3d`.
 pub fn duration(seconds: i64) -> String {
     let (minutes, hours) = (seconds / 60, seconds / 3600);
     match seconds {

@@ -18,7 +18,7 @@ const CAUSES: [(&str, &str); 4] = [
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Preemption {
-    /// As `namespace/Kind/name`. `None` if that is gone, or the caller may not see it.
+    /// The preemptor, as `namespace/Kind/name`, unless it is gone or hidden from the caller.
     pub by: Option<String>,
     pub by_cluster_queue: Option<String>,
     pub at: Option<Timestamp>,

@@ -9,24 +9,24 @@ use crate::model::api::{ByFlavor, Quantity, Resources};
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Queue {
+pub struct QueueReport {
     pub name: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub cohort: String,
     /// `None` if the ClusterQueue cannot be read.
     pub quota: Option<Resources>,
-    /// By all Workloads, Ray's or not.
+    /// What all Workloads have reserved, Ray's or not.
     pub reserved: Resources,
-    /// By Ray pods.
+    /// What Ray's pods use.
     pub used: Resources,
     pub pending: Resources,
     pub by_flavor: Figures,
 }
 
-/// With all the queues and cohorts that are under it.
+/// A cohort's figures include all the queues and cohorts under it.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Cohort {
+pub struct CohortReport {
     pub name: String,
     pub by_flavor: Figures,
 }
@@ -40,15 +40,16 @@ pub struct Figures {
     pub free: ByFlavor,
 }
 
-impl Queue {
-    /// Nothing is used or pending yet.
-    pub(super) fn of(name: &str, board: &Board) -> Self {
+impl QueueReport {
+    /// Leaves `used` and `pending` empty, for the caller to add to.
+    pub(super) fn new(name: &str, board: &Board) -> Self {
         let reserved = board.reserved(name);
         let mut queue =
             Self { name: name.to_owned(), reserved: reserved.total(), ..Self::default() };
         queue.by_flavor.reserved = reserved.clone();
         let Some(stored) = board.cache.cluster_queue(name) else { return queue };
-        let (quota, tree) = (stored.nominal(), board.forest.tree(name));
+        let quota = stored.nominal();
+        let tree = board.forest.tree(name);
         let free = |flavor: &str, resource: &str, _| {
             tree.map_or(Quantity::ZERO, |tree| tree.room(name, flavor, resource).free)
         };
@@ -62,14 +63,17 @@ impl Queue {
     }
 }
 
-/// All in the trees of these queues.
-pub(super) fn cohorts(queues: &BTreeMap<String, Queue>, board: &Board) -> Vec<Cohort> {
+/// All the cohorts that are in one tree with any of these queues.
+pub(super) fn cohorts(queues: &BTreeMap<String, QueueReport>, board: &Board) -> Vec<CohortReport> {
     let trees = board.forest.trees().iter();
     let shown =
         trees.filter(|tree| tree.queues().any(|queue| queues.contains_key(&queue.meta.name)));
-    let cohort = |(name, quota, reserved): (&str, ByFlavor, ByFlavor)| {
-        let (borrowed, free) = (reserved.beyond(&quota), quota.beyond(&reserved));
-        Cohort { name: name.to_owned(), by_flavor: Figures { quota, reserved, borrowed, free } }
-    };
-    shown.flat_map(|tree| tree.cohorts()).map(cohort).collect()
+    let mut cohorts = Vec::new();
+    for (name, quota, reserved) in shown.flat_map(|tree| tree.cohorts()) {
+        let borrowed = reserved.beyond(&quota);
+        let free = quota.beyond(&reserved);
+        let by_flavor = Figures { quota, reserved, borrowed, free };
+        cohorts.push(CohortReport { name: name.to_owned(), by_flavor });
+    }
+    cohorts
 }

@@ -4,11 +4,11 @@ use itertools::Itertools;
 
 use super::job_result::JobResult;
 use super::questions::Questions;
-use super::state::State;
+use super::state::EntryState;
 use crate::decide::lifecycle::Decision;
 use crate::decide::step::Effect;
 use crate::decide::why::Why;
-use crate::model::api::{ConditionType, Kind, Ray, Resources, Role, Target, Workload, keys};
+use crate::model::api::{ConditionType, Kind, Ray, Resources, Role, Target, keys};
 use crate::model::cache::Cache;
 use crate::model::claim::usage::{self, Line};
 use crate::model::claim::{Claim, Context, Phase};
@@ -48,62 +48,64 @@ impl<'a> Row<'a> {
         decision: &Decision,
         result: Option<&JobResult>,
         context: &Context,
-    ) -> (State, String) {
+    ) -> (EntryState, String) {
         if self.claim.subject.is_some_and(Ray::is_draining) {
-            return (State::Draining, "It will be deleted when its Ray jobs end".to_owned());
+            return (EntryState::Draining, "It will be deleted when its Ray jobs end".to_owned());
         }
         match (decision.phase, result) {
             (Phase::Resting | Phase::Unmanaged, _) => self.without_quota(result, context),
-            (Phase::Queued, _) => (State::Waiting, self.why_queued().to_string()),
-            (Phase::Reserved, _) => (State::Starting, format!("{} is reserved", self.reserved())),
+            (Phase::Queued, _) => (EntryState::Waiting, self.why_queued().to_string()),
+            (Phase::Reserved, _) => {
+                (EntryState::Starting, format!("{} is reserved", self.reserved()))
+            }
             _ if self.is_deleted() => {
-                (State::Deleted, self.with_kept_quota("It is deleted", decision))
+                (EntryState::Deleted, self.with_kept_quota("It is deleted", decision))
             }
             (Phase::Stopping, _) => {
                 let what = match self.claim.workloads.iter().find_map(|w| w.eviction()) {
                     Some(eviction) => format!("It is evicted ({})", eviction.reason),
                     None => "It is being stopped".to_owned(),
                 };
-                (State::Stopping, self.with_kept_quota(&what, decision))
+                (EntryState::Stopping, self.with_kept_quota(&what, decision))
             }
             (_, Some(result)) => {
-                (State::Finished, self.with_kept_quota(&result.sentence(), decision))
+                (EntryState::Finished, self.with_kept_quota(&result.sentence(), decision))
             }
             (Phase::Ending, None) => {
-                (State::Stopping, self.with_kept_quota("It is suspended", decision))
+                (EntryState::Stopping, self.with_kept_quota("It is suspended", decision))
             }
             // A notice says in which worker cluster the object runs, or why it does not.
             (Phase::Running, None) if self.owner.is_some_and(Ray::is_dispatched) => {
                 let mut workloads = self.claim.workloads.iter();
                 let is_ready =
                     workloads.any(|w| w.true_condition(ConditionType::PODS_READY).is_some());
-                (if is_ready { State::Running } else { State::Starting }, String::new())
+                (if is_ready { EntryState::Running } else { EntryState::Starting }, String::new())
             }
             (Phase::Running, None) => self.running(),
         }
     }
 
-    fn without_quota(&self, result: Option<&JobResult>, context: &Context) -> (State, String) {
+    fn without_quota(&self, result: Option<&JobResult>, context: &Context) -> (EntryState, String) {
         if self.is_deleted() {
-            return (State::Deleted, "It holds no quota".to_owned());
+            return (EntryState::Deleted, "It holds no quota".to_owned());
         }
         if self.owner.is_some_and(|owner| context.is_wrapped(owner, None)) {
             let reason = "It is left to the Workload of the wrapper that owns it";
-            return (State::Unmanaged, reason.to_owned());
+            return (EntryState::Unmanaged, reason.to_owned());
         }
         let is_unmanaged = self.owner.is_some_and(|owner| !context.manages(owner));
         if let Some(result) = result {
-            let state = if is_unmanaged { State::Unmanaged } else { State::Finished };
+            let state = if is_unmanaged { EntryState::Unmanaged } else { EntryState::Finished };
             return (state, result.sentence());
         }
         let (state, reason) = if is_unmanaged {
-            (State::Unmanaged, "It has no queue label, or its namespace is not managed")
+            (EntryState::Unmanaged, "It has no queue label, or its namespace is not managed")
         } else if self.claim.subject.is_some_and(Ray::is_idle_suspended) {
-            (State::Paused, "Set spec.idleSuspend to false to queue it again")
+            (EntryState::Paused, "Set spec.idleSuspend to false to queue it again")
         } else if self.is_paused() {
-            (State::Paused, "Set spec.suspend to false to queue it again")
+            (EntryState::Paused, "Set spec.suspend to false to queue it again")
         } else {
-            (State::Idle, "It needs no quota now")
+            (EntryState::Idle, "It needs no quota now")
         };
         (state, reason.to_owned())
     }
@@ -141,7 +143,7 @@ impl<'a> Row<'a> {
         format!("{what}; {} stays reserved for {}", self.reserved(), pods.join(", "))
     }
 
-    fn running(&self) -> (State, String) {
+    fn running(&self) -> (EntryState, String) {
         let live = self.claim.pods.iter().filter(|pod| pod.is_live());
         let count = live.clone().count();
         let ready = live.filter(|pod| pod.ready).count();
@@ -158,7 +160,7 @@ impl<'a> Row<'a> {
             0 => pods,
             bursts => format!("{pods}, {bursts} in bursts"),
         };
-        (if ready == 0 { State::Starting } else { State::Running }, reason)
+        (if ready == 0 { EntryState::Starting } else { EntryState::Running }, reason)
     }
 
     /// Why KubeRay cannot make the pods, such as a ResourceQuota.

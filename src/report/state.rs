@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, strum::Display)]
-pub enum State {
+pub enum EntryState {
     #[default]
     Unmanaged,
     Idle,

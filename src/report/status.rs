@@ -6,30 +6,30 @@ use serde::Serialize;
 
 use super::board::Board;
 use super::entry::Entry;
-use super::queues::{self, Cohort, Queue};
+use super::queues::{self, CohortReport, QueueReport};
 use super::row::Row;
-use super::state::State;
+use super::state::EntryState;
 use crate::model::api::{Kind, Target, Workload, keys};
 use crate::model::cache::Cache;
 use crate::model::claim::Context;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Status {
-    pub queues: Vec<Queue>,
-    pub cohorts: Vec<Cohort>,
+pub struct StatusReport {
+    pub queues: Vec<QueueReport>,
+    pub cohorts: Vec<CohortReport>,
     pub objects: Vec<Entry>,
-    /// Those that are not Ray's.
+    /// The Workloads that are not Ray's.
     pub other_workloads: Vec<Entry>,
 }
 
-/// What is asked about. What is `None` stands for all.
+/// What is asked about. A field that is `None` selects everything.
 #[derive(Clone, Copy, Default)]
 pub struct Query<'a> {
     pub namespace: Option<&'a str>,
     pub kind: Option<Kind>,
     pub name: Option<&'a str>,
-    /// How many holders to name for each that waits.
+    /// How many holders to name for each object that waits.
     pub most_holders: usize,
 }
 
@@ -41,42 +41,45 @@ impl Query<'_> {
     /// A RayJob or RayService can be asked for by the name of its cluster too.
     fn selects(&self, Row { claim, target, .. }: &Row) -> bool {
         let is_named = |name: &str| self.name == Some(name);
-        let is_it = self.kind.is_none_or(|kind| kind == target.kind)
+        let is_object = self.kind.is_none_or(|kind| kind == target.kind)
             && (self.name.is_none() || is_named(&target.name));
-        let is_its_cluster = self.kind == Some(Kind::RayCluster)
+        let is_cluster = self.kind == Some(Kind::RayCluster)
             && claim.clusters.iter().any(|cluster| is_named(&cluster.meta.name));
-        self.covers(&claim.id.namespace) && (is_it || is_its_cluster)
+        self.covers(&claim.id.namespace) && (is_object || is_cluster)
     }
 }
 
 impl Entry {
-    /// Those that wait come last, each queue's in the order of its line.
+    /// The key to sort by. Waiting entries come last, by queue and then by their place in line.
     pub fn order(&self) -> impl Ord {
-        let line = (&self.cluster_queue, self.position.unwrap_or(u32::MAX));
-        let line = (self.state == State::Waiting).then_some(line);
+        let line = match self.state {
+            EntryState::Waiting => Some((&self.cluster_queue, self.position.unwrap_or(u32::MAX))),
+            _ => None,
+        };
         (line, &self.namespace, &self.kind, &self.name, &self.clusters)
     }
 }
 
-/// `positions` are those that Kueue has given, by Workload.
+/// `positions` are the places in line that Kueue has given to Workloads.
 pub fn status(
     cache: &Cache,
     context: &Context,
     query: Query,
     positions: &BTreeMap<Target, u32>,
-) -> Status {
-    let board = Board::of(cache, positions);
+) -> StatusReport {
+    let board = Board::new(cache, positions);
     let local_queues =
         cache.catalog.local_queues().filter(|(target, _)| query.covers(&target.namespace));
-    let behind = local_queues.map(|(_, local)| &local.cluster_queue);
-    let all =
-        cache.cluster_queues().map(|queue| &queue.meta.name).filter(|_| query.namespace.is_none());
-    let mut queues: BTreeMap<String, Queue> = BTreeMap::new();
-    for name in behind.chain(all) {
-        queues.entry(name.clone()).or_insert_with(|| Queue::of(name, &board));
+    let mut names: Vec<&String> = local_queues.map(|(_, local)| &local.cluster_queue).collect();
+    if query.namespace.is_none() {
+        names.extend(cache.cluster_queues().map(|queue| &queue.meta.name));
+    }
+    let mut queues: BTreeMap<String, QueueReport> = BTreeMap::new();
+    for name in names {
+        queues.entry(name.clone()).or_insert_with(|| QueueReport::new(name, &board));
     }
 
-    let (mut objects, mut other_workloads) = (Vec::new(), Vec::new());
+    let mut objects = Vec::new();
     for id in cache.claims() {
         let claim = cache.claim(&id);
         let Some(row) = Row::new(&claim, cache, context) else { continue };
@@ -90,12 +93,15 @@ pub fn status(
             objects.push(Entry::for_claim(row, &board, context, query.most_holders));
         }
     }
-    let is_other =
-        |w: &&Workload| w.meta.label(keys::CLAIM).is_none() && w.meta.ray_controller().is_none();
-    for workload in cache.workloads().filter(is_other).filter(|w| w.is_active() && !w.is_finished())
-    {
-        let queue = cache.catalog.cluster_queue_of(workload).and_then(|name| queues.get_mut(name));
-        if let Some(queue) = queue.filter(|_| workload.is_pending()) {
+    let mut other_workloads = Vec::new();
+    for workload in cache.workloads() {
+        if is_for_ray(workload) || !workload.is_active() || workload.is_finished() {
+            continue;
+        }
+        if workload.is_pending()
+            && let Some(name) = cache.catalog.cluster_queue_of(workload)
+            && let Some(queue) = queues.get_mut(name)
+        {
             queue.pending.add(&workload.total_charge());
         }
         if query.kind.is_none() && query.covers(&workload.meta.namespace) {
@@ -109,5 +115,9 @@ pub fn status(
         query.name.is_none() || objects.iter().any(|entry| entry.cluster_queue == *name)
     });
     let cohorts = queues::cohorts(&queues, &board);
-    Status { queues: queues.into_values().collect(), cohorts, objects, other_workloads }
+    StatusReport { queues: queues.into_values().collect(), cohorts, objects, other_workloads }
+}
+
+fn is_for_ray(workload: &Workload) -> bool {
+    workload.meta.label(keys::CLAIM).is_some() || workload.meta.ray_controller().is_some()
 }

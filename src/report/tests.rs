@@ -1,3 +1,5 @@
+//! Tests of what `status` and `plan --live` report.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -6,7 +8,7 @@ use serde_json::{Value, json};
 use support::shapes::{plain, ray};
 use support::stand_in::merged;
 
-use super::change::effect;
+use super::change::impact;
 use super::status::{Query, status};
 use crate::decide::quota::tests::{GPU, cache_of, holding, queue, waiting};
 use crate::model::api::{Kind, Target};
@@ -179,12 +181,14 @@ fn a_change_of_settings_names_what_it_would_stop() {
         &json!({"metadata": {"namespace": "n", "labels": null}}),
     );
     let cache = cache_of(&[vec![unlabelled]]);
-    let (now, then) =
-        (Config::default(), Config::parse(b"manageJobsWithoutQueueName: true").unwrap());
+    let installed = Config::default();
+    let proposed = Config::parse(b"manageJobsWithoutQueueName: true").unwrap();
     let context = |config| Context { config, catalog: &cache.catalog, now: Timestamp::UNIX_EPOCH };
     assert_eq!(
-        effect(&cache, None, &context(&now), &context(&then)).interrupted,
+        impact(&cache, None, &context(&installed), &context(&proposed)).interrupted,
         ["n/RayCluster/x"]
     );
-    assert!(effect(&cache, None, &context(&now), &context(&now)).interrupted.is_empty());
+    assert!(
+        impact(&cache, None, &context(&installed), &context(&installed)).interrupted.is_empty()
+    );
 }

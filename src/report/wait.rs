@@ -1,11 +1,11 @@
 //! Why a Workload waits, who has what it lacks, and what would help.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
-use itertools::Itertools;
 use serde::Serialize;
 
-use super::board::{Board, Holding};
+use super::board::{Board, HeldQuota};
 use super::fit::{COHORT_CYCLE, is_within_own_quota};
 use crate::decide::quota::{Fit, Misfit, Tree, has_topology};
 use crate::decide::why::{Why, is_no_quota_message};
@@ -14,10 +14,10 @@ use crate::model::api::{ByFlavor, ClusterQueue, Kind, Quantity, Resources, Workl
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Wait {
-    pub verdict: Verdict,
-    /// What must be given back, or if it can never fit, what the quota lacks.
+    pub verdict: QuotaVerdict,
+    /// What must be given back, or if the Workload can never fit, what the quota lacks.
     pub short: ByFlavor,
-    /// Those whose leaving would help, most helpful first.
+    /// The objects whose leaving would help, the most helpful first.
     pub holders: Vec<Holder>,
     pub advice: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -27,10 +27,10 @@ pub struct Wait {
     pub summary: Option<Why>,
 }
 
-/// By quota alone.
+/// Whether the Workload fits, going by quota alone.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Verdict {
+pub enum QuotaVerdict {
     Fits,
     Waits,
     Never,
@@ -42,17 +42,17 @@ pub enum Verdict {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Holder {
-    /// This and `object` are empty for all that the caller may not see.
+    /// `namespace` and `object` are empty for the holder that stands for all hidden Workloads.
     pub namespace: String,
     pub object: String,
     pub cluster_queue: String,
     pub priority: i32,
     pub reserved: Resources,
-    /// Its share of the flavors and resources that are short.
+    /// The holder's share of the flavors and resources that are short.
     pub holds: ByFlavor,
-    /// How much of the shortfall its leaving alone would make up.
+    /// How much of the shortfall the holder's leaving alone would make up.
     pub frees: ByFlavor,
-    /// Its queue is above its nominal quota in those.
+    /// The holder's queue is above its nominal quota in a resource that is short.
     pub borrowing: bool,
     pub leaving: bool,
 }
@@ -60,7 +60,7 @@ pub struct Holder {
 /// A waiting Workload in its queue.
 struct Case<'a> {
     board: &'a Board<'a>,
-    /// At the least that Kueue may admit.
+    /// The Workload at the smallest size that Kueue may admit.
     workload: &'a Workload,
     queue: &'a ClusterQueue,
     tree: &'a Tree<'a>,
@@ -103,7 +103,8 @@ impl Wait {
 
 impl Case<'_> {
     fn explain(&self, wait: &mut Wait, most_holders: usize) {
-        let (name, catalog) = (&self.queue.meta.name, &self.board.cache.catalog);
+        let name = &self.queue.meta.name;
+        let catalog = &self.board.cache.catalog;
         let is_confirmed = wait.kueue_says.as_deref().is_some_and(is_no_quota_message);
         let ahead = self.board.place(self.workload).map_or(0, |place| place.position - 1);
         match Fit::of(self.workload, self.queue, self.tree, catalog) {
@@ -115,7 +116,7 @@ impl Case<'_> {
             }
             Fit::Never(misfit) => return self.explain_never(wait, misfit),
             Fit::Now(_) => {
-                wait.verdict = Verdict::Fits;
+                wait.verdict = QuotaVerdict::Fits;
                 if ahead > 0 && self.queue.is_strict_fifo() {
                     wait.summary = Some(Why::BlockedInStrictFifo);
                 }
@@ -128,7 +129,7 @@ impl Case<'_> {
                     return self.explain_upgrade(wait, short);
                 }
                 let misfit = Misfit::Short(short.clone()).to_string();
-                wait.verdict = Verdict::Waits;
+                wait.verdict = QuotaVerdict::Waits;
                 wait.summary = Some(Why::ShortOfQuota { misfit });
                 wait.advice = self.remedies(&short);
                 if ahead > 0 {
@@ -142,11 +143,11 @@ impl Case<'_> {
                 wait.short = short;
             }
         }
-        wait.advice.extend(self.caveats().map(str::to_owned));
+        wait.advice.extend(self.caveats().into_iter().map(str::to_owned));
     }
 
     fn explain_never(&self, wait: &mut Wait, misfit: Misfit) {
-        wait.verdict = Verdict::Never;
+        wait.verdict = QuotaVerdict::Never;
         wait.summary = Some(Why::NeverFits { misfit: misfit.to_string() });
         if let Misfit::Short(short) = misfit {
             wait.advice.extend(self.resizing(&short));
@@ -156,11 +157,12 @@ impl Case<'_> {
         }
     }
 
-    /// Whether it is quota that the waiting Workload's own RayService needs to go on serving.
-    fn is_serving(&self, holding: &Holding) -> bool {
+    /// Whether the waiting Workload's own RayService needs `holding` to go on serving.
+    fn is_serving(&self, holding: &HeldQuota) -> bool {
         let owner = self.workload.meta.controller_of_kind(Kind::RayService);
         let service = owner.and_then(|owner| self.board.cache.ray(&owner.uid));
-        let (Some(service), Some(holder)) = (service, holding.workload) else { return false };
+        let Some(service) = service else { return false };
+        let Some(holder) = holding.workload else { return false };
         let active =
             format!("RayCluster/{}", service.status.active_service_status.ray_cluster_name);
         let is_for_active =
@@ -180,7 +182,9 @@ impl Case<'_> {
         let mut tree = self.tree.clone();
         for queue in self.tree.queues().map(|queue| &queue.meta.name) {
             let others = self.board.holdings(queue).iter().filter(|held| !self.is_serving(held));
-            others.for_each(|holding| tree.give_back(queue, &holding.amounts));
+            for holding in others {
+                tree.give_back(queue, &holding.amounts);
+            }
         }
         match Fit::of(self.workload, self.queue, &tree, &self.board.cache.catalog) {
             Fit::Later(short) => Some(short),
@@ -190,7 +194,7 @@ impl Case<'_> {
 
     fn explain_upgrade(&self, wait: &mut Wait, short: ByFlavor) {
         let misfit = Misfit::Short(short.clone()).to_string();
-        wait.verdict = Verdict::Never;
+        wait.verdict = QuotaVerdict::Never;
         wait.summary = Some(Why::NeverFitsBesideOldCluster { misfit });
         wait.advice.extend(self.resizing(&short));
         wait.advise(format!(
@@ -211,28 +215,24 @@ impl Case<'_> {
         (is_on && !self.queue.spec.cohort_name.is_empty()) || self.queue.shares_admission_fairly()
     }
 
-    fn caveats(&self) -> impl Iterator<Item = &'static str> {
+    fn caveats(&self) -> Vec<&'static str> {
         let catalog = &self.board.cache.catalog;
-        let is_unweighed = catalog.quota_rules.is_none() && self.workload.refusal().is_none();
-        let all = [
-            (
-                has_topology(self.workload, self.queue, catalog),
-                "Go by what Kueue says about topology; rayquota cannot tell whether there are nodes for it",
-            ),
-            (
-                self.shares_fairly(),
-                "Go by what Kueue says about fair sharing; rayquota cannot tell who gets free quota, or is preempted",
-            ),
-            (
-                is_unweighed,
-                "Look again once Kueue has weighed it; until then, resources that Kueue transforms are not counted",
-            ),
-        ];
-        all.into_iter().filter_map(|(applies, caveat)| applies.then_some(caveat))
+        let mut caveats = Vec::new();
+        if has_topology(self.workload, self.queue, catalog) {
+            caveats.push("Go by what Kueue says about topology; rayquota cannot tell whether there are nodes for it");
+        }
+        if self.shares_fairly() {
+            caveats.push("Go by what Kueue says about fair sharing; rayquota cannot tell who gets free quota, or is preempted");
+        }
+        if catalog.quota_rules.is_none() && self.workload.refusal().is_none() {
+            caveats.push("Look again once Kueue has weighed it; until then, resources that Kueue transforms are not counted");
+        }
+        caveats
     }
 
     fn remedies(&self, short: &ByFlavor) -> Vec<String> {
-        let (name, catalog) = (self.queue.meta.name.as_str(), &self.board.cache.catalog);
+        let name = self.queue.meta.name.as_str();
+        let catalog = &self.board.cache.catalog;
         let own_part = short.beyond(&self.gain(short, |queue| queue == name));
         let whose = match self.tree.queues().count() {
             queues if queues == 1 || own_part.is_empty() => String::new(),
@@ -260,59 +260,70 @@ impl Case<'_> {
         all
     }
 
-    fn resizing(&self, short: &ByFlavor) -> impl Iterator<Item = String> {
-        let (name, less, asked) =
-            (&self.queue.meta.name, short.total(), self.workload.total_charge());
-        let leaves_some = less.iter().all(|(resource, amount)| amount < asked.get(resource));
-        let raise = format!(
-            "Have an admin raise the quota of ClusterQueue {name} by {}",
+    fn resizing(&self, short: &ByFlavor) -> Vec<String> {
+        let less = short.total();
+        let asked = self.workload.total_charge();
+        let mut advice = Vec::new();
+        if less.iter().all(|(resource, amount)| amount < asked.get(resource)) {
+            advice.push(format!("Ask for less, by {}", less.for_people()));
+        }
+        advice.push(format!(
+            "Have an admin raise the quota of ClusterQueue {} by {}",
+            self.queue.meta.name,
             short.for_people()
-        );
-        leaves_some
-            .then(|| format!("Ask for less, by {}", less.for_people()))
-            .into_iter()
-            .chain([raise])
+        ));
+        advice
     }
 
-    /// The lowest priority such that preempting its queue's holders up to it would make room.
+    /// The lowest priority such that preempting the queue's holders up to that priority would make room.
     fn priority_to_beat(&self) -> Option<i32> {
-        let (name, catalog) = (&self.queue.meta.name, &self.board.cache.catalog);
-        // What is larger than the nominal quota may preempt only by rules that we do not follow.
-        let may_preempt = self.queue.preempts_lower_priority()
-            && is_within_own_quota(self.workload, self.queue, &ByFlavor::default(), catalog);
-        let holdings =
-            self.board.holdings(name).iter().filter(|held| may_preempt && !self.is_serving(held));
-        let ranked =
-            holdings.filter_map(|holding| Some((holding.workload?.priority(), &holding.amounts)));
+        let name = &self.queue.meta.name;
+        let catalog = &self.board.cache.catalog;
+        // A Workload larger than the nominal quota may preempt only by rules that we do not follow.
+        if !self.queue.preempts_lower_priority()
+            || !is_within_own_quota(self.workload, self.queue, &ByFlavor::default(), catalog)
+        {
+            return None;
+        }
+        let mut by_priority: BTreeMap<i32, Vec<&ByFlavor>> = BTreeMap::new();
+        for holding in self.board.holdings(name) {
+            if let Some(holder) = holding.workload
+                && !self.is_serving(holding)
+            {
+                by_priority.entry(holder.priority()).or_default().push(&holding.amounts);
+            }
+        }
         let mut tree = self.tree.clone();
-        let levels =
-            ranked.sorted_by_key(|(priority, _)| *priority).chunk_by(|(priority, _)| *priority);
-        let enough = levels.into_iter().find_map(|(priority, level)| {
-            level.for_each(|(_, amounts)| tree.give_back(name, amounts));
-            matches!(Fit::of(self.workload, self.queue, &tree, catalog), Fit::Now(_))
-                .then_some(priority)
-        });
-        enough.filter(|priority| *priority >= self.workload.priority())
+        for (priority, level) in by_priority {
+            for amounts in level {
+                tree.give_back(name, amounts);
+            }
+            if matches!(Fit::of(self.workload, self.queue, &tree, catalog), Fit::Now(_)) {
+                let outranks_already = self.workload.priority() > priority;
+                return if outranks_already { None } else { Some(priority) };
+            }
+        }
+        None
     }
 
     /// How much of the shortfall would be made up if only the queues that `stays` picks held quota.
     fn gain(&self, short: &ByFlavor, stays: impl Fn(&str) -> bool) -> ByFlavor {
         let name = &self.queue.meta.name;
         short.positive(|flavor, resource, amount| {
-            let then = self.tree.room_beside(name, flavor, resource, &stays).free;
-            amount.min(then - self.tree.room(name, flavor, resource).free)
+            let room = self.tree.room_beside(name, flavor, resource, &stays).free;
+            amount.min(room - self.tree.room(name, flavor, resource).free)
         })
     }
 
     fn holders(&self, short: &ByFlavor) -> Vec<Holder> {
-        let of_short =
+        let short_part =
             |held: &ByFlavor| short.positive(|flavor, resource, _| held.get(flavor, resource));
         let mut all = Vec::new();
         for queue in self.tree.queues() {
             let name = queue.meta.name.as_str();
             let gain = self.gain(short, |other| other != name);
             let borrowed = self.tree.used(name).beyond(&queue.nominal());
-            for mut holder in holders(self.board.holdings(name), name, of_short) {
+            for mut holder in holders(self.board.holdings(name), name, short_part) {
                 let shared_with = |other: &ByFlavor| {
                     holder
                         .holds
@@ -320,52 +331,60 @@ impl Case<'_> {
                 };
                 let is_borrowing =
                     !queue.spec.cohort_name.is_empty() && !shared_with(&borrowed).is_empty();
-                (holder.frees, holder.borrowing) = (shared_with(&gain), is_borrowing);
-                all.extend((!holder.frees.is_empty()).then_some(holder));
+                holder.frees = shared_with(&gain);
+                holder.borrowing = is_borrowing;
+                if !holder.frees.is_empty() {
+                    all.push(holder);
+                }
             }
         }
         // Workers wait beside their own cluster, which is not going to leave for them.
-        let own = (&self.workload.meta.namespace, &self.workload.object_name());
-        all.retain(|holder| {
-            !self.workload.is_burst() || (&holder.namespace, &holder.object) != own
-        });
+        if self.workload.is_burst() {
+            let own = self.workload.object_name();
+            all.retain(|holder| {
+                holder.namespace != self.workload.meta.namespace || holder.object != own
+            });
+        }
         let sizes = |amounts: &ByFlavor| -> Vec<Quantity> {
-            let (names, total) = (short.total(), amounts.total());
-            names.names_by_interest().map(|resource| total.get(resource)).collect()
+            let total = amounts.total();
+            short.total().names_by_interest().map(|resource| total.get(resource)).collect()
         };
         all.sort_by_cached_key(|holder| Reverse((sizes(&holder.frees), sizes(&holder.holds))));
         all
     }
 }
 
-/// Those of one queue that hold some of what `relevant` picks.
+/// The holders in one queue that hold some of what `relevant` picks.
 fn holders(
-    holdings: &[Holding],
+    holdings: &[HeldQuota],
     queue: &str,
     relevant: impl Fn(&ByFlavor) -> ByFlavor,
 ) -> Vec<Holder> {
-    let identity = |holding: &Holding| {
-        holding.workload.map(|w| (w.meta.namespace.clone(), w.object_name(), w.priority()))
-    };
-    let keyed = holdings.iter().map(|holding| (identity(holding), holding));
-    let groups = keyed.sorted_by(|a, b| a.0.cmp(&b.0)).chunk_by(|(identity, _)| identity.clone());
-    let merged = groups.into_iter().map(|(identity, group)| {
-        let ((namespace, object, priority), group) =
-            (identity.unwrap_or_default(), group.collect_vec());
-        let amounts: ByFlavor = group.iter().map(|(_, holding)| holding.amounts.clone()).sum();
-        Holder {
+    let mut groups: BTreeMap<_, Vec<&HeldQuota>> = BTreeMap::new();
+    for holding in holdings {
+        let identity =
+            holding.workload.map(|w| (w.meta.namespace.clone(), w.object_name(), w.priority()));
+        groups.entry(identity).or_default().push(holding);
+    }
+    let mut holders = Vec::new();
+    for (identity, group) in groups {
+        let (namespace, object, priority) = identity.unwrap_or_default();
+        let amounts: ByFlavor = group.iter().map(|holding| holding.amounts.clone()).sum();
+        let holds = relevant(&amounts);
+        if holds.is_empty() {
+            continue;
+        }
+        holders.push(Holder {
             namespace,
             object,
             cluster_queue: queue.to_owned(),
             priority,
             reserved: amounts.total(),
-            holds: relevant(&amounts),
+            holds,
             frees: ByFlavor::default(),
             borrowing: false,
-            leaving: group
-                .iter()
-                .all(|(_, holding)| holding.workload.is_some_and(Workload::is_revoked)),
-        }
-    });
-    merged.filter(|holder| !holder.holds.is_empty()).collect()
+            leaving: group.iter().all(|holding| holding.workload.is_some_and(Workload::is_revoked)),
+        });
+    }
+    holders
 }

@@ -2,11 +2,10 @@
 
 mod object;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context as _, bail};
-use futures::future::OptionFuture;
-use itertools::Itertools;
 use jiff::Timestamp;
 use parking_lot::RwLock;
 
@@ -30,7 +29,8 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// Queues are shared, so it reads all namespaces if it may, and else only `namespace` or the context's.
+    /// Reads all namespaces, because queues are shared. A caller who may not gets only `namespace`, or
+    /// else the context's.
     pub async fn take(
         installation: &Installation,
         namespace: Option<&str>,
@@ -42,28 +42,29 @@ impl Snapshot {
         Ok(reader.finish(installation).await)
     }
 
-    /// One Ray object with its pods, and the Workloads that it competes with. The other Ray objects
-    /// and pods of its queue are read only `with_neighbours`.
-    pub async fn of_object(
+    /// Reads one Ray object with its pods, and the Workloads that it competes with. The other Ray objects
+    /// and pods of its queue are read only `with_whole_queue`.
+    pub async fn around_object(
         installation: &Installation,
         target: &Target,
-        with_neighbours: bool,
+        with_whole_queue: bool,
     ) -> anyhow::Result<Self> {
         let mut reader = Reader::open(installation, Some(&target.namespace)).await?;
-        reader.read_around(target, with_neighbours).await?;
+        reader.read_around(target, with_whole_queue).await?;
         Ok(reader.finish(installation).await)
     }
 
-    /// What to watch for an object: all that is shared, and only its namespace's Ray objects and pods.
+    /// Reads what a watch of one object needs: all that is shared, and one namespace's Ray objects and pods.
     pub async fn around_namespace(
         installation: &Installation,
         namespace: &str,
     ) -> anyhow::Result<Self> {
         let mut reader = Reader::open(installation, Some(namespace)).await?;
         for source in Source::all(true) {
-            match source.kind.is_ray() || source.kind == Kind::Pod {
-                true => reader.read_at_home(source).await?,
-                false => reader.read_everywhere(source).await?,
+            if source.kind.is_ray() || source.kind == Kind::Pod {
+                reader.read_at_home(source).await?;
+            } else {
+                reader.read_everywhere(source).await?;
             }
         }
         Ok(reader.finish(installation).await)
@@ -75,7 +76,9 @@ impl Snapshot {
 
     /// Says what the answer has to do without.
     pub fn print_notes(&self) {
-        self.notes.iter().for_each(|note| output::complain("note", note));
+        for note in &self.notes {
+            output::complain("note", note);
+        }
     }
 }
 
@@ -102,7 +105,7 @@ impl Reader {
         namespace: &str,
         found: Result<Vec<Object>, Error>,
     ) -> anyhow::Result<bool> {
-        // Without these, every answer would be a guess.
+        // Without Ray objects, Workloads and pods, every answer would be a guess.
         let is_essential = kind.is_ray() || matches!(kind, Kind::Workload | Kind::Pod);
         let error = match found {
             Ok(objects) => {
@@ -120,7 +123,7 @@ impl Reader {
                 kind.plural()
             ),
             Some(403) => self.unread.push(kind),
-            // Embedded admission has no use for that CRD.
+            // With embedded admission, the Cohort CRD need not be installed.
             Some(404) if kind == Kind::Cohort => {}
             Some(404) => bail!(
                 "this cluster has no {} in {}; run `rayquota doctor`",
@@ -156,16 +159,17 @@ impl Reader {
 
     async fn finish(self, installation: &Installation) -> Snapshot {
         let Self { api, mut cache, sources, unread, .. } = self;
-        // That CRD is large, and matters only to services.
+        // KubeRay's CRDs are large, and only a RayService depends on what they say.
         let has_service =
             cache.objects().filter_map(Object::as_ray).any(|ray| ray.kind() == Kind::RayService);
         let (ray_crds, limit, rules, config) = tokio::join!(
-            OptionFuture::from(has_service.then(|| neighbours::ray_crds(&api))),
+            async { if has_service { neighbours::ray_crds(&api).await.ok() } else { None } },
             neighbours::pod_set_limit(&api),
             quota_rules(&api),
             installed_config(&api, &installation.install_namespace),
         );
-        let (mut hidden, mut notes) = (hidden(&unread), Vec::new());
+        let mut hidden = hidden(&unread);
+        let mut notes = Vec::new();
         let config = config.unwrap_or_else(|error| {
             match error.downcast_ref::<Error>().and_then(Error::code) {
                 Some(403) => hidden.push("rayquota's settings"),
@@ -177,25 +181,32 @@ impl Reader {
             notes.push(format!("your permissions hide {}", hidden.join(", ")));
         }
         let catalog = Arc::make_mut(&mut cache.catalog);
-        catalog.versions.ray_crds = ray_crds.and_then(Result::ok).unwrap_or_default();
+        catalog.versions.ray_crds = ray_crds.unwrap_or_default();
         catalog.versions.pod_set_limit =
             limit.ok().flatten().unwrap_or(catalog.versions.pod_set_limit);
-        (catalog.quota_rules, catalog.unread) = (rules, unread);
+        catalog.quota_rules = rules;
+        catalog.unread = unread;
         Snapshot { api, cache: cache.into(), config, sources, notes }
     }
 }
 
+/// Words what the caller's permissions hide, given the kinds that could not be read.
 fn hidden(unread: &[Kind]) -> Vec<&'static str> {
-    let words = |kind: &Kind| match kind {
-        _ if kind.is_namespaced() => Some("other namespaces"),
-        Kind::ClusterQueue => Some("the queues' quotas"),
-        // One role grants all of the others together with ClusterQueues.
-        _ => (!unread.contains(&Kind::ClusterQueue)).then_some(kind.plural()),
-    };
-    unread.iter().filter_map(words).sorted().dedup().collect()
+    let mut hidden = BTreeSet::new();
+    for kind in unread {
+        if kind.is_namespaced() {
+            hidden.insert("other namespaces");
+        } else if unread.contains(&Kind::ClusterQueue) {
+            // One role grants ClusterQueues together with all other cluster-scoped kinds.
+            hidden.insert("the queues' quotas");
+        } else {
+            hidden.insert(kind.plural());
+        }
+    }
+    hidden.into_iter().collect()
 }
 
-/// `None` if Kueue's configuration cannot be found or read.
+/// Returns `None` if Kueue's configuration cannot be found or read.
 async fn quota_rules(api: &ApiClient) -> Option<QuotaRules> {
     let Some(namespace) = neighbours::kueue_namespace(api).await.ok()? else {
         return Some(QuotaRules::default());
@@ -204,7 +215,7 @@ async fn quota_rules(api: &ApiClient) -> Option<QuotaRules> {
     QuotaRules::parse(file.ok()??.as_bytes()).ok()
 }
 
-/// The file in the ConfigMap, under the gates on the Deployment's command line.
+/// The configuration in rayquota's ConfigMap, with the feature gates that its Deployment's flags set.
 pub async fn installed_config(api: &ApiClient, namespace: &str) -> anyhow::Result<Config> {
     let name = format!("ConfigMap {namespace}/rayquota-config");
     let Some(file) = deployed::file(api, namespace, "rayquota-config", "config.yaml").await? else {

@@ -9,7 +9,7 @@ use super::Reader;
 use crate::client::watch::{SUBMITTER_PODS, Source};
 use crate::decide::quota::{Forest, Tree};
 use crate::model::api::names::is_label_value;
-use crate::model::api::{ClusterQueue, Kind, Object, Read, Target, keys};
+use crate::model::api::{ClusterQueue, Kind, Read, Target, keys};
 use crate::model::cache::Cache;
 use crate::model::claim::usage::cluster_queue;
 use crate::model::claim::{Claim, Context};
@@ -21,32 +21,31 @@ impl Reader {
     pub(super) async fn read_around(
         &mut self,
         target: &Target,
-        with_neighbours: bool,
+        with_whole_queue: bool,
     ) -> anyhow::Result<()> {
-        let is_shared = |kind: Kind| kind == Kind::LocalQueue || !kind.is_namespaced();
-        for source in Source::all(true)
-            .into_iter()
-            .filter(|one| is_shared(one.kind) && one.kind != Kind::Namespace)
-        {
-            self.read_everywhere(source).await?;
+        for source in Source::all(true) {
+            let is_shared = source.kind == Kind::LocalQueue || !source.kind.is_namespaced();
+            if is_shared && source.kind != Kind::Namespace {
+                self.read_everywhere(source).await?;
+            }
         }
         let namespace = target.namespace.as_str();
         self.read_one(Target::new(Kind::Namespace, "", namespace)).await?;
         self.read(Kind::LimitRange, namespace, "").await?;
-        self.read_family(target).await?;
+        self.read_with_owner_or_clusters(target).await?;
         self.read(Kind::Workload, namespace, "").await?;
         for selector in pod_selectors(&self.cache, target) {
             self.read(Kind::Pod, namespace, &selector).await?;
         }
 
         let own = own_queues(&self.cache, target);
-        self.read_competitors(&own).await?;
-        if with_neighbours {
+        self.read_cohort_workloads(&own).await?;
+        if with_whole_queue {
             let namespaces = namespaces_of(&self.cache, &own);
-            let makes_pods =
-                |kind: Kind| kind.is_ray() || matches!(kind, Kind::Pod | Kind::LimitRange);
-            for source in Source::all(true).into_iter().filter(|source| makes_pods(source.kind)) {
-                self.read_in(&namespaces, source.kind, source.selector).await?;
+            for Source { kind, selector, .. } in Source::all(true) {
+                if kind.is_ray() || matches!(kind, Kind::Pod | Kind::LimitRange) {
+                    self.read_in(&namespaces, kind, selector).await?;
+                }
             }
         }
         Ok(())
@@ -75,8 +74,8 @@ impl Reader {
         Ok(())
     }
 
-    /// The object, and the clusters that it has made or the object that has made it.
-    async fn read_family(&mut self, target: &Target) -> anyhow::Result<()> {
+    /// Reads the object, and either its RayClusters or the RayJob or RayService that owns it.
+    async fn read_with_owner_or_clusters(&mut self, target: &Target) -> anyhow::Result<()> {
         self.read_one(target.clone()).await?;
         let parent = self.cache.named(target.clone()).and_then(|ray| ray.meta().ray_controller());
         if let Some(parent) =
@@ -90,8 +89,8 @@ impl Reader {
         Ok(())
     }
 
-    /// The Workloads of these ClusterQueues, and of all that they may borrow from.
-    async fn read_competitors(&mut self, own: &BTreeSet<String>) -> anyhow::Result<()> {
+    /// Reads the Workloads of these ClusterQueues, and of all the queues that they may borrow from.
+    async fn read_cohort_workloads(&mut self, own: &BTreeSet<String>) -> anyhow::Result<()> {
         let forest = Forest::of(&self.cache);
         let related = own.iter().filter_map(|name| forest.tree(name)).flat_map(Tree::queues);
         let queues: BTreeSet<String> =
@@ -100,7 +99,7 @@ impl Reader {
         namespaces.remove(&self.home);
         self.read_in(&namespaces, Kind::Workload, "").await?;
 
-        // No LocalQueue leads to them if theirs is deleted, or is one that the caller may not see.
+        // That misses a Workload whose LocalQueue is deleted or hidden from the caller.
         let holders = self.cache.workloads().filter(|workload| workload.uses_quota());
         let seen = holders.filter(|w| w.cluster_queue().is_some_and(|name| queues.contains(name)));
         let count = |queue: &ClusterQueue| queue.status["reservingWorkloads"].as_u64();
@@ -113,8 +112,8 @@ impl Reader {
     }
 }
 
-/// Only the object's family has been read, so any claim with a Ray object is its own. So is one
-/// whose Workloads name it, though it may be gone.
+/// The claims of `target`. No unrelated Ray object has been read, so any claim with a Ray object
+/// counts. So does a claim whose Workloads name `target`, which may be gone.
 fn own_claims<'a>(cache: &'a Cache, target: &Target) -> Vec<Claim<'a>> {
     let name = Some(target.to_string());
     let is_own = |claim: &Claim| {
@@ -125,33 +124,47 @@ fn own_claims<'a>(cache: &'a Cache, target: &Target) -> Vec<Claim<'a>> {
     cache.claims_in(&target.namespace).iter().map(|id| cache.claim(id)).filter(is_own).collect()
 }
 
-/// Together they select each of its pods once, whether or not we have labelled it.
+/// Label selectors that together select each of the object's pods once, with or without our label.
 fn pod_selectors(cache: &Cache, target: &Target) -> Vec<String> {
-    let list = |values: Vec<&str>| values.into_iter().filter(|one| is_label_value(one)).join(",");
-    let claims = own_claims(cache, target);
-    let uids = list(claims.iter().map(|claim| claim.id.uid.as_str()).collect());
-    let names = |kind: Kind| {
-        let known = cache.objects().filter(|object| object.kind() == kind).map(Object::meta);
-        let asked = (target.kind == kind).then_some(target.name.as_str());
-        list(known.map(|meta| meta.name.as_str()).chain(asked).collect())
-    };
-    let not_labelled =
-        if uids.is_empty() { String::new() } else { format!(",{} notin ({uids})", keys::CLAIM) };
-    let selectors = [
-        (keys::CLAIM, uids, String::new()),
-        (
+    let mut selectors = Vec::new();
+    let uids = label_values(own_claims(cache, target).iter().map(|claim| claim.id.uid.as_str()));
+    let mut not_labelled = String::new();
+    if !uids.is_empty() {
+        selectors.push(format!("{} in ({uids})", keys::CLAIM));
+        not_labelled = format!(",{} notin ({uids})", keys::CLAIM);
+    }
+    let clusters = known_names(cache, target, Kind::RayCluster);
+    if !clusters.is_empty() {
+        selectors.push(format!(
+            "{} in ({clusters}),{}{not_labelled}",
             keys::RAY_CLUSTER,
-            names(Kind::RayCluster),
-            format!(",{}{not_labelled}", keys::RAY_NODE_TYPE),
-        ),
-        (
+            keys::RAY_NODE_TYPE
+        ));
+    }
+    let jobs = known_names(cache, target, Kind::RayJob);
+    if !jobs.is_empty() {
+        selectors.push(format!(
+            "{} in ({jobs}),{}{not_labelled}",
             keys::RAY_ORIGIN_NAME,
-            names(Kind::RayJob),
-            format!(",{}{not_labelled}", SUBMITTER_PODS.selector),
-        ),
-    ];
-    let useful = selectors.into_iter().filter(|(_, values, _)| !values.is_empty());
-    useful.map(|(key, values, more)| format!("{key} in ({values}){more}")).collect()
+            SUBMITTER_PODS.selector
+        ));
+    }
+    selectors
+}
+
+/// The names of the objects of `kind` that have been read or asked for, as a selector lists them.
+fn known_names(cache: &Cache, target: &Target, kind: Kind) -> String {
+    let known = cache.objects().filter(|object| object.kind() == kind);
+    let mut names = known.map(|object| object.meta().name.as_str()).collect_vec();
+    if target.kind == kind {
+        names.push(&target.name);
+    }
+    label_values(names.into_iter())
+}
+
+/// Joins the values with commas. One that no label can have would make the selector invalid.
+fn label_values<'a>(values: impl Iterator<Item = &'a str>) -> String {
+    values.filter(|value| is_label_value(value)).join(",")
 }
 
 fn own_queues(cache: &Cache, target: &Target) -> BTreeSet<String> {

@@ -1,4 +1,4 @@
-//! What `status` asks for only when an object needs it. Its answer holds without any of these.
+//! What `status` asks for only when an object needs it. Any of these lookups may fail without harm.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -22,7 +22,7 @@ use crate::report::status::Query;
 const VISIBILITY: &str = "/apis/visibility.kueue.x-k8s.io/v1beta2";
 const PATIENCE: Duration = Duration::from_secs(5);
 const AT_ONCE: usize = 8;
-/// Their UIDs go into a URL.
+/// The claims' UIDs go into a URL, which must stay short.
 const CLAIMS_IN_A_LIST: usize = 50;
 
 pub fn queues_with_a_line(cache: &Cache, query: Query) -> BTreeSet<Target> {
@@ -34,10 +34,10 @@ pub fn queues_with_a_line(cache: &Cache, query: Query) -> BTreeSet<Target> {
         .collect()
 }
 
-/// By Workload, from 1, as far as Kueue's visibility API tells.
+/// Each Workload's place in line, counted from 1, as far as Kueue's visibility API tells.
 pub async fn positions(api: &ApiClient, local_queues: BTreeSet<Target>) -> BTreeMap<Target, u32> {
     #[derive(Deserialize)]
-    struct Line {
+    struct PendingList {
         items: Vec<Pending>,
     }
     #[derive(Deserialize)]
@@ -50,9 +50,9 @@ pub async fn positions(api: &ApiClient, local_queues: BTreeSet<Target>) -> BTree
         let path = format!(
             "{VISIBILITY}/namespaces/{namespace}/localqueues/{name}/pendingworkloads?limit=100000"
         );
-        timeout(PATIENCE, api.get::<Line>(&path)).await.ok()?.ok()?
+        timeout(PATIENCE, api.get::<PendingList>(&path)).await.ok()?.ok()?
     };
-    // If it cannot answer for one queue, it is not asked about all the others.
+    // If that API cannot answer for one queue, it is not asked about all the others.
     let lines = stream::iter(local_queues).map(ask).buffered(AT_ONCE);
     let lines: Vec<_> = lines.take_while(|line| std::future::ready(line.is_some())).collect().await;
     let place = |one: Pending| {
@@ -71,15 +71,19 @@ async fn events(api: &ApiClient, namespace: Option<&str>, fields: &str) -> Vec<E
 }
 
 pub async fn note_events(snapshot: &Snapshot, entries: &mut [Entry], query: Query<'_>) {
-    let is_asking = |entry: &&mut Entry| query.name.is_some() || entry.questions.need_events();
-    let asking = entries.iter_mut().filter(is_asking).collect_vec();
+    let asking = entries
+        .iter_mut()
+        .filter(|entry| query.name.is_some() || entry.questions.need_events())
+        .collect_vec();
     let Some(first) = asking.first() else { return };
     let is_one_namespace = asking.iter().all(|entry| entry.namespace == first.namespace);
-    let namespace = is_one_namespace.then_some(first.namespace.as_str());
+    let namespace = if is_one_namespace { Some(first.namespace.as_str()) } else { None };
     let warnings = events(&snapshot.api, namespace, "type=Warning").await;
     for entry in asking {
-        let is_there = |event: &&Event| event.metadata.namespace.as_ref() == Some(&entry.namespace);
-        let there = warnings.iter().filter(is_there).collect_vec();
+        let there = warnings
+            .iter()
+            .filter(|event| event.metadata.namespace.as_ref() == Some(&entry.namespace))
+            .collect_vec();
         entry.note_events(&there, &snapshot.cache.read());
     }
 }
@@ -102,7 +106,7 @@ pub async fn note_pods(api: &ApiClient, entries: &mut [Entry]) {
     }
 }
 
-/// Kueue's event on a preemptor outlives it for a while.
+/// Names the preemptors that are gone from Kueue's events, which outlive a Workload for a while.
 pub async fn name_preemptors(api: &ApiClient, entries: &mut [Entry]) {
     let all = entries.iter_mut().filter_map(|entry| entry.preemption.as_mut());
     for preemption in all.filter(|preemption| preemption.by.is_none()) {

@@ -23,11 +23,11 @@ use crate::model::api::{Kind, Target};
 use crate::model::claim::Context;
 use crate::report::entry::Entry;
 use crate::report::status as report;
-use crate::report::status::{Query, Status};
+use crate::report::status::{Query, StatusReport};
+use tables::MOST_HOLDERS;
 
 /// Long enough for a working controller to have given back what a first look caught in passing.
 const SECOND_LOOK: Duration = Duration::from_secs(3);
-const MOST_HOLDERS: usize = 10;
 
 #[derive(Args)]
 pub struct Options {
@@ -54,11 +54,16 @@ pub struct Options {
 }
 
 pub fn kind_and_name(text: &str) -> anyhow::Result<(Option<Kind>, Option<&str>)> {
-    let (kind, name) = text.split_once('/').map_or((text, None), |(kind, name)| (kind, Some(name)));
+    if text.is_empty() {
+        return Ok((None, None));
+    }
+    let (kind, name) = match text.split_once('/') {
+        Some((_, "")) => bail!("give a name after {text}"),
+        Some((kind, name)) => (kind, Some(name)),
+        None => (text, None),
+    };
     let short = kind.to_lowercase();
     let kind = match short.split('.').next().unwrap_or_default().trim_start_matches("ray") {
-        _ if text.is_empty() => return Ok((None, None)),
-        _ if name == Some("") => bail!("give a name after {text}"),
         "cluster" | "clusters" | "rc" => Kind::RayCluster,
         "job" | "jobs" | "rj" => Kind::RayJob,
         "service" | "services" | "svc" | "rs" => Kind::RayService,
@@ -83,20 +88,18 @@ pub async fn status(options: &Options) -> anyhow::Result<ExitCode> {
         None if is_table => 0,
         None => MOST_HOLDERS,
     };
-    let namespace = (!options.all_namespaces).then_some(home);
+    let namespace = if options.all_namespaces { None } else { Some(home) };
     let query = Query { namespace, kind, name, most_holders };
 
     // Only JSON and YAML say what the other pods of an object's queue use.
-    let take = async || match (&only, options.watch) {
-        (Some(target), false) => {
-            Snapshot::of_object(&options.installation, target, !is_table).await
+    let take = async || match &only {
+        Some(target) if !options.watch => {
+            Snapshot::around_object(&options.installation, target, !is_table).await
         }
-        (Some(_), true) if is_table => {
-            Snapshot::around_namespace(&options.installation, home).await
-        }
+        Some(_) if is_table => Snapshot::around_namespace(&options.installation, home).await,
         _ => Snapshot::take(&options.installation, Some(home)).await,
     };
-    let render = |status: &Status| {
+    let render = |status: &StatusReport| {
         output::render(options.output, &json!(status), || match only {
             Some(_) => {
                 status.objects.iter().map(|one| tables::details(one, Timestamp::now())).join("\n")
@@ -118,7 +121,9 @@ pub async fn status(options: &Options) -> anyhow::Result<ExitCode> {
         tokio::time::sleep(SECOND_LOOK).await;
         status = look(&take().await?, query).await;
     }
-    if let Some(target) = only.as_ref().filter(|_| status.objects.is_empty()) {
+    if let Some(target) = &only
+        && status.objects.is_empty()
+    {
         bail!("{target} is not in namespace {home}, and no quota is held for it");
     }
     output::say(&render(&status)?)?;
@@ -132,11 +137,12 @@ pub async fn status(options: &Options) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn look(snapshot: &Snapshot, query: Query<'_>) -> Status {
+async fn look(snapshot: &Snapshot, query: Query<'_>) -> StatusReport {
     let queues = lookups::queues_with_a_line(&snapshot.cache.read(), query);
     let positions = lookups::positions(&snapshot.api, queues).await;
     let mut status = {
-        let (cache, config) = (snapshot.cache.read(), &snapshot.config);
+        let cache = snapshot.cache.read();
+        let config = &snapshot.config;
         let context = Context { config, catalog: &cache.catalog, now: Timestamp::now() };
         report::status(&cache, &context, query, &positions)
     };
@@ -178,7 +184,7 @@ async fn follow(
                 output::say(&[before, &text, after].concat())?;
                 shown = Some(text);
             }
-            // A burst of changes is shown as one, and some reasons change with time alone.
+            // Changes in quick succession are shown as one, and some reasons change with time alone.
             tokio::time::sleep(Duration::from_millis(200)).await;
             tokio::time::timeout(Duration::from_secs(5), changed.notified()).await.ok();
         }

@@ -3,19 +3,21 @@
 use itertools::{Itertools, chain};
 use jiff::Timestamp;
 
-use super::MOST_HOLDERS;
 use crate::cli::layout::{annotated_table, paragraph, table};
 use crate::cli::output::{coloured, header, printable, row};
 use crate::model::api::{ByFlavor, Kind, Quantity, Resources};
 use crate::report::duration;
 use crate::report::entry::Entry;
-use crate::report::job_result::Outcome;
-use crate::report::queues::{Figures, Queue};
-use crate::report::state::State;
-use crate::report::status::{Query, Status};
+use crate::report::job_result::JobOutcome;
+use crate::report::queues::{Figures, QueueReport};
+use crate::report::state::EntryState;
+use crate::report::status::{Query, StatusReport};
 use crate::report::wait::{Holder, Wait};
 
-pub fn overview(status: &Status, query: Query, now: Timestamp) -> String {
+/// How many holders a table names.
+pub const MOST_HOLDERS: usize = 10;
+
+pub fn overview(status: &StatusReport, query: Query, now: Timestamp) -> String {
     let entries = chain(&status.objects, &status.other_workloads);
     let services = status.objects.iter().filter(|entry| entry.kind == Kind::RayService.name());
     let services = services.map(|entry| (&entry.namespace, &entry.name)).collect_vec();
@@ -23,19 +25,20 @@ pub fn overview(status: &Status, query: Query, now: Timestamp) -> String {
         let priority = entry.priority.map_or("-".to_owned(), |priority| priority.to_string());
         let is_upgrading =
             services.iter().filter(|key| **key == (&entry.namespace, &entry.name)).count() > 1;
-        let is_recent = matches!(entry.state, State::Waiting | State::Stopping);
-        let preemption = entry.preemption.iter().filter(|_| is_recent).map(|it| it.sentence(now));
-        let reason = chain(preemption, [entry.reason.clone()]).join(". ");
-        let (state, gpus, age) =
-            (state(entry, now), accelerators(entry), since(entry.created, now));
+        let mut reason = entry.reason.clone();
+        if let Some(preemption) = &entry.preemption
+            && matches!(entry.state, EntryState::Waiting | EntryState::Stopping)
+        {
+            reason = format!("{}. {reason}", preemption.sentence(now));
+        }
         row([
             &entry.namespace,
             &name(entry, is_upgrading),
             &entry.cluster_queue,
-            &state,
-            &gpus,
+            &state(entry, now),
+            &accelerators(entry),
             &priority,
-            &age,
+            &since(entry.created, now),
             &reason,
         ])
     });
@@ -51,7 +54,7 @@ pub fn overview(status: &Status, query: Query, now: Timestamp) -> String {
     }
 }
 
-fn queues(status: &Status) -> String {
+fn queues(status: &StatusReport) -> String {
     if status.queues.is_empty() {
         return "No queues.\n".to_owned();
     }
@@ -65,42 +68,54 @@ fn queues(status: &Status) -> String {
     table(&rows)
 }
 
-/// What is used and pending has no flavor, so a resource with several has a row for all of them.
-fn figure_rows(name: &str, figures: &Figures, queue: Option<&Queue>) -> Vec<Vec<String>> {
+/// What is used and pending has no flavor, so a resource with several flavors also has a row
+/// for their total.
+fn figure_rows(name: &str, figures: &Figures, queue: Option<&QueueReport>) -> Vec<Vec<String>> {
     let Figures { quota, reserved, borrowed, free } = figures;
     let is_known = queue.is_none_or(|queue| queue.quota.is_some());
     let listed: ByFlavor = [quota, reserved].into_iter().cloned().sum();
     let flavorless = queue.iter().flat_map(|queue| [&queue.used, &queue.pending]).collect_vec();
     let mut resources = listed.total();
-    flavorless.iter().for_each(|amounts| resources.fill_from(amounts));
+    for amounts in &flavorless {
+        resources.fill_from(amounts);
+    }
     if resources.is_empty() {
         resources = Resources::new(0, 0);
     }
     let mut rows = Vec::new();
     for resource in resources.names_by_interest() {
-        let line = |label: &str, pick: &dyn Fn(&ByFlavor) -> Resources, is_whole: bool| {
+        let line = |label: &str, pick: &dyn Fn(&ByFlavor) -> Resources| {
             let cell = |amounts| pick(amounts).readable(resource);
             let if_known = |amounts| if is_known { cell(amounts) } else { "?".to_owned() };
             let cells = [if_known(quota), cell(reserved), if_known(borrowed), if_known(free)];
-            let totals = flavorless.iter().filter(|_| is_whole).map(|all| all.readable(resource));
-            chain!(row([&name, &resource, &label]), cells, totals).collect_vec()
+            chain(row([&name, &resource, &label]), cells).collect_vec()
         };
+        let totals = flavorless.iter().map(|amounts| amounts.readable(resource)).collect_vec();
         let flavors =
             listed.iter().filter(|each| each.1 == resource).map(|each| each.0).collect_vec();
-        let is_single = flavors.len() == 1;
-        rows.extend(flavors.iter().map(|flavor| line(flavor, &|all| all.of(flavor), is_single)));
-        if !is_single && queue.is_some() {
-            rows.push(line(if flavors.is_empty() { "-" } else { "(all)" }, &ByFlavor::total, true));
+        if let [flavor] = flavors[..] {
+            rows.push([line(flavor, &|all| all.of(flavor)), totals].concat());
+            continue;
+        }
+        for flavor in &flavors {
+            rows.push(line(flavor, &|all| all.of(flavor)));
+        }
+        if queue.is_some() {
+            let label = if flavors.is_empty() { "-" } else { "(all)" };
+            rows.push([line(label, &ByFlavor::total), totals].concat());
         }
     }
     rows
 }
 
 fn name(entry: &Entry, with_cluster: bool) -> String {
-    let cluster =
-        entry.clusters.first().filter(|_| with_cluster && entry.kind == Kind::RayService.name());
-    let cluster = cluster.map(|cluster| format!(" ({cluster})")).unwrap_or_default();
-    format!("{}/{}{cluster}", entry.kind, entry.name)
+    if with_cluster
+        && entry.kind == Kind::RayService.name()
+        && let Some(cluster) = entry.clusters.first()
+    {
+        return format!("{}/{} ({cluster})", entry.kind, entry.name);
+    }
+    format!("{}/{}", entry.kind, entry.name)
 }
 
 fn since(time: Option<Timestamp>, now: Timestamp) -> String {
@@ -109,7 +124,7 @@ fn since(time: Option<Timestamp>, now: Timestamp) -> String {
 
 fn plain_state(entry: &Entry) -> String {
     match &entry.result {
-        Some(result) if entry.state == State::Finished => result.outcome.to_string(),
+        Some(result) if entry.state == EntryState::Finished => result.outcome.to_string(),
         _ if entry.serving => "Serving".to_owned(),
         _ => entry.state.to_string(),
     }
@@ -122,7 +137,7 @@ fn state(entry: &Entry, now: Timestamp) -> String {
     chain!([plain_state(entry)], time, place).join(" ")
 }
 
-/// Those that it holds, each with its flavor, and those that it waits for.
+/// The accelerators that the object holds, each with its flavor, and those that it waits for.
 fn accelerators(entry: &Entry) -> String {
     let held = entry.reserved.iter();
     let wanted = entry.pending.iter().map(|(resource, amount)| ("wanted", resource, amount));
@@ -144,7 +159,7 @@ fn or_dash(text: String) -> String {
     if text.is_empty() { "-".to_owned() } else { text }
 }
 
-/// Nothing, if there are no rows.
+/// A table after an empty line, or nothing if there are no rows.
 fn section(names: &str, rows: impl Iterator<Item = Vec<String>>) -> String {
     let rows = chain([header(names)], rows).collect_vec();
     if rows.len() > 1 { format!("\n{}", table(&rows)) } else { String::new() }
@@ -152,17 +167,19 @@ fn section(names: &str, rows: impl Iterator<Item = Vec<String>>) -> String {
 
 pub fn details(entry: &Entry, now: Timestamp) -> String {
     let is_well = !entry.is_unsound()
-        && entry.state != State::Waiting
-        && entry.result.as_ref().is_none_or(|result| result.outcome == Outcome::Succeeded);
+        && entry.state != EntryState::Waiting
+        && entry.result.as_ref().is_none_or(|result| result.outcome == JobOutcome::Succeeded);
     let title =
         format!("{}: {}\n", printable(&name(entry, true)), coloured(&plain_state(entry), is_well));
     let place = entry.position.map(|position| {
         let or_more = if entry.position_is_minimum { " or later" } else { "" };
-        let (queue, waited) = (&entry.cluster_queue, since(entry.waiting_since, now));
+        let queue = &entry.cluster_queue;
+        let waited = since(entry.waiting_since, now);
         let priority = entry.priority.unwrap_or_default();
         format!("Number {position}{or_more} in line in ClusterQueue {queue}, after {waited}, with priority {priority}")
     });
     let preemption = entry.preemption.as_ref().map(|preemption| preemption.sentence(now));
+    // The reason may already quote Kueue's message, and then a second copy would be noise.
     let words = entry.wait.iter().filter_map(|wait| wait.kueue_says.as_ref());
     let words = words
         .filter(|words| !entry.reason.contains(*words))
@@ -180,8 +197,8 @@ pub fn details(entry: &Entry, now: Timestamp) -> String {
         } else {
             pods(set.live_pods, &set.used)
         };
-        let (reserved, pending) =
-            (pods(set.reserved_pods, &set.reserved), pods(set.pending_pods, &set.pending));
+        let reserved = pods(set.reserved_pods, &set.reserved);
+        let pending = pods(set.pending_pods, &set.pending);
         row([&set.pod_set, &or_dash(set.flavors.iter().join(",")), &reserved, &live, &pending])
     });
     let sets = section("PODSET|FLAVOR|RESERVED|LIVE PODS|PENDING", sets);
@@ -212,7 +229,7 @@ fn holder_row(holder: &Holder, wait: &Wait) -> Vec<String> {
         "" => ("(other namespaces)".to_owned(), "?".to_owned()),
         object => (format!("{}/{object}", holder.namespace), holder.priority.to_string()),
     };
-    let mark = |is_set: bool, word: &str| if is_set { format!(" ({word})") } else { String::new() };
-    let queue = holder.cluster_queue.clone() + &mark(holder.borrowing, "borrowing");
-    row([&name, &queue, &priority, &(holds + &mark(holder.leaving, "leaving"))])
+    let borrowing = if holder.borrowing { " (borrowing)" } else { "" };
+    let leaving = if holder.leaving { " (leaving)" } else { "" };
+    vec![name, format!("{}{borrowing}", holder.cluster_queue), priority, holds + leaving]
 }

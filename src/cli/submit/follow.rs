@@ -14,7 +14,7 @@ use crate::cli::output;
 use crate::client::ApiClient;
 use crate::client::watch::changes;
 use crate::model::api::{JobState, Kind, Object, Ray, keys};
-use crate::report::job_result::{JobResult, Outcome};
+use crate::report::job_result::{JobOutcome, JobResult};
 
 #[derive(Debug)]
 pub enum Ending {
@@ -129,10 +129,10 @@ fn progress(state: JobState) -> Option<&'static str> {
 pub fn ending(job: &Ray) -> Option<Ending> {
     let JobResult { outcome, why, .. } = JobResult::from_job(job)?;
     Some(match outcome {
-        Outcome::Succeeded => Ending::Succeeded,
-        Outcome::Failed => Ending::Failed(format!("failed: {why}")),
-        Outcome::Stopped => Ending::Failed("was stopped".to_owned()),
-        Outcome::Rejected => Ending::Rejected(why),
+        JobOutcome::Succeeded => Ending::Succeeded,
+        JobOutcome::Failed => Ending::Failed(format!("failed: {why}")),
+        JobOutcome::Stopped => Ending::Failed("was stopped".to_owned()),
+        JobOutcome::Rejected => Ending::Rejected(why),
     })
 }
 

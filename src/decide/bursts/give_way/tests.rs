@@ -3,7 +3,7 @@ use support::shapes::{cluster_queue, kueue, template};
 use support::stand_in::merged;
 
 use super::*;
-use crate::model::api::{Object, keys};
+use crate::model::api::{Kind, Object, keys};
 
 const SHORT: &str = "couldn't assign flavors to pod set main: insufficient unused quota";
 

@@ -17,7 +17,7 @@ use super::snapshot::installed_config;
 use crate::client::{ApiClient, Error};
 use crate::controller::startup::deployed;
 use crate::controller::startup::neighbours::{self, KUEUE_CONFIG_FILE};
-use crate::controller::startup::preflight::{self, Subject};
+use crate::controller::startup::preflight::{self, Grantee};
 use crate::model::api::{Kind, Object, Setting, keys};
 use crate::model::config::{Config, KueueSettings, Versions};
 use crate::model::input;
@@ -110,7 +110,7 @@ async fn versions(api: &ApiClient, operators: &[OperatorPod]) -> Result<Versions
 
 async fn permissions(api: &ApiClient, home: &str, is_embedded: bool) -> Faults {
     let missing =
-        preflight::missing_permissions(api, Subject::ServiceAccount, home, is_embedded).await?;
+        preflight::missing_permissions(api, Grantee::ServiceAccount, home, is_embedded).await?;
     let account = format!("ServiceAccount {home}/rayquota");
     Ok(Vec::from_iter(preflight::describe_missing(&account, &missing, is_embedded)))
 }

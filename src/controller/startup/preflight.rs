@@ -73,14 +73,14 @@ fn permissions(embedded: bool) -> BTreeSet<Permission> {
 
 /// Whose permissions to check.
 #[derive(Clone, Copy)]
-pub enum Subject {
+pub enum Grantee {
     Caller,
     ServiceAccount,
 }
 
 async fn is_allowed(
     api: &ApiClient,
-    subject: Subject,
+    subject: Grantee,
     home: &str,
     permission: &Permission,
 ) -> Result<bool, Error> {
@@ -96,12 +96,12 @@ async fn is_allowed(
         ..ResourceAttributes::default()
     });
     let status = match subject {
-        Subject::Caller => {
+        Grantee::Caller => {
             let mut review = SelfSubjectAccessReview::default();
             review.spec.resource_attributes = attributes;
             api.all().create(&review).await?.status
         }
-        Subject::ServiceAccount => {
+        Grantee::ServiceAccount => {
             let mut review = SubjectAccessReview::default();
             let accounts = "system:serviceaccounts";
             let groups = ["system:authenticated", accounts, &format!("{accounts}:{home}")];
@@ -116,7 +116,7 @@ async fn is_allowed(
 
 pub async fn missing_permissions(
     api: &ApiClient,
-    subject: Subject,
+    subject: Grantee,
     home: &str,
     embedded: bool,
 ) -> Result<Vec<Permission>, Error> {

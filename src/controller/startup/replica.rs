@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
 use super::neighbours;
-use super::preflight::{self, Subject};
+use super::preflight::{self, Grantee};
 use super::signals::stop_signal;
 use crate::client::ApiClient;
 use crate::client::watch::{self, Source};
@@ -113,7 +113,7 @@ async fn check_installation(
 ) -> anyhow::Result<()> {
     let mut faults = preflight::missing_crds(api).await?;
     let missing =
-        preflight::missing_permissions(api, Subject::Caller, namespace, is_embedded).await?;
+        preflight::missing_permissions(api, Grantee::Caller, namespace, is_embedded).await?;
     faults.extend(preflight::describe_missing(user, &missing, is_embedded));
     if is_embedded {
         match neighbours::kueue_namespace(api).await {

@@ -9,7 +9,10 @@ use kube::core::NamespaceResourceScope;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{ApiClient, Error, PAGE, unless_absent};
+use super::api_client::{ApiClient, Error, unless_absent};
+
+/// Decoding a page keeps the webhook waiting, and all of it is in memory at once.
+pub(super) const PAGE: u32 = 100;
 
 /// The objects of one kind, in one namespace or in all.
 pub struct Objects<'a, K> {

@@ -11,8 +11,9 @@ use kube::runtime::watcher::{self, Event};
 use parking_lot::RwLock;
 use tokio::sync::oneshot;
 
+use super::typed::PAGE;
 use super::undecoded::Undecoded;
-use super::{ApiClient, PAGE, WATCH_SECONDS};
+use super::{ApiClient, WATCH_SECONDS};
 use crate::model::api::{Kind, Object, Target, keys};
 use crate::model::cache::Cache;
 use crate::model::claim::ClaimId;

@@ -11,7 +11,8 @@ use super::metering;
 use super::metrics::Tally;
 use super::state::ReplicaState;
 
-/// This many claims take a few milliseconds. The webhook and the Lease share our thread.
+/// A scrape lets other work run after this many claims, which take a few milliseconds. The webhook
+/// and the Lease share its thread.
 const CLAIMS_PER_TURN: usize = 64;
 
 pub async fn serve_probes(listener: TcpListener, state: Arc<ReplicaState>) {
@@ -59,7 +60,9 @@ async fn tally(state: &ReplicaState) -> prometheus::Result<Option<Tally>> {
         tokio::task::yield_now().await;
         let cache = state.cache.read();
         let context = state.context(&cache);
-        ids.iter().for_each(|id| tally.add(&cache.claim(id), &context));
+        for id in ids {
+            tally.add(&cache.claim(id), &context);
+        }
     }
     Ok(Some(tally))
 }

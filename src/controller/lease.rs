@@ -148,6 +148,7 @@ impl Election {
         Ok(true)
     }
 
+    /// Whether we may take the Lease: it is ours or nobody's, or its holder has stopped renewing it.
     fn is_free(&mut self, lease: Option<&Lease>) -> bool {
         let version = match lease {
             Some(lease) if self.holds(lease) || holder(lease).is_empty() => return true,
@@ -156,8 +157,13 @@ impl Election {
             // Whoever held a Lease that was deleted may not know yet.
             None => None,
         };
-        self.rival.take_if(|seen| seen.version != version);
-        self.rival.get_or_insert(Sighting { version, at: Instant::now() }).at.elapsed() >= DURATION
+        match &self.rival {
+            Some(seen) if seen.version == version => seen.at.elapsed() >= DURATION,
+            _ => {
+                self.rival = Some(Sighting { version, at: Instant::now() });
+                false
+            }
+        }
     }
 
     fn holds(&self, lease: &Lease) -> bool {

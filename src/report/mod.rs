@@ -19,7 +19,8 @@ pub mod wait;
 
 /// Words a number of seconds as `45s`, `12m`, `5h20m` or `3d`.
 pub fn duration(seconds: i64) -> String {
-    let (minutes, hours) = (seconds / 60, seconds / 3600);
+    let minutes = seconds / 60;
+    let hours = seconds / 3600;
     match seconds {
         ..120 => format!("{}s", seconds.max(0)),
         _ if hours < 2 => format!("{minutes}m"),

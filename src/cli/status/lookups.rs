@@ -25,6 +25,7 @@ const AT_ONCE: usize = 8;
 /// The claims' UIDs go into a URL, which must stay short.
 const CLAIMS_IN_A_LIST: usize = 50;
 
+/// The LocalQueues in which a Workload waits for its turn.
 pub fn queues_with_a_line(cache: &Cache, query: Query) -> BTreeSet<Target> {
     let waiting = cache.workloads().filter(|w| w.is_in_line() && query.covers(&w.meta.namespace));
     let queues =
@@ -55,21 +56,26 @@ pub async fn positions(api: &ApiClient, local_queues: BTreeSet<Target>) -> BTree
     // If that API cannot answer for one queue, it is not asked about all the others.
     let lines = stream::iter(local_queues).map(ask).buffered(AT_ONCE);
     let lines: Vec<_> = lines.take_while(|line| std::future::ready(line.is_some())).collect().await;
-    let place = |one: Pending| {
-        (
-            Target::for_object(Kind::Workload, &one.metadata),
-            one.position_in_cluster_queue.saturating_add(1),
-        )
-    };
-    lines.into_iter().flatten().flat_map(|line| line.items).map(place).collect()
+    let mut positions = BTreeMap::new();
+    for pending in lines.into_iter().flatten().flat_map(|line| line.items) {
+        let workload = Target::for_object(Kind::Workload, &pending.metadata);
+        positions.insert(workload, pending.position_in_cluster_queue.saturating_add(1));
+    }
+    positions
 }
 
 async fn events(api: &ApiClient, namespace: Option<&str>, fields: &str) -> Vec<Event> {
-    let events = namespace.map_or_else(|| api.all::<Event>(), |name| api.namespaced(name)).api;
-    let listed = timeout(PATIENCE, events.list(&ListParams::default().fields(fields))).await;
-    listed.ok().and_then(Result::ok).map(|list| list.items).unwrap_or_default()
+    let events = match namespace {
+        Some(name) => api.namespaced::<Event>(name).api,
+        None => api.all().api,
+    };
+    match timeout(PATIENCE, events.list(&ListParams::default().fields(fields))).await {
+        Ok(Ok(list)) => list.items,
+        _ => Vec::new(),
+    }
 }
 
+/// Adds what the warning events say to the entries that nothing else explains.
 pub async fn note_events(snapshot: &Snapshot, entries: &mut [Entry], query: Query<'_>) {
     let asking = entries
         .iter_mut()
@@ -88,25 +94,28 @@ pub async fn note_events(snapshot: &Snapshot, entries: &mut [Entry], query: Quer
     }
 }
 
+/// Adds what the pods' own statuses say to the entries whose pods are not ready.
 pub async fn note_pods(api: &ApiClient, entries: &mut [Entry]) {
-    let asking = entries
-        .iter_mut()
-        .filter_map(|entry| Some((entry.questions.unready_claim.clone()?, entry)));
-    let mut asking = asking.sorted_by(|a, b| a.1.namespace.cmp(&b.1.namespace)).collect_vec();
-    let namespaces = asking.chunk_by_mut(|a, b| a.1.namespace == b.1.namespace);
-    for some in namespaces.flat_map(|all| all.chunks_mut(CLAIMS_IN_A_LIST)) {
-        let selector =
-            format!("{} in ({})", keys::CLAIM, some.iter().map(|(uid, _)| uid).join(","));
-        let pods =
-            api.namespaced::<Pod>(&some[0].1.namespace).list(&selector).await.unwrap_or_default();
-        for (uid, entry) in some {
-            let own = pods.iter().filter(|pod| pod.labels().get(keys::CLAIM) == Some(uid));
-            entry.note_pods(&own.collect_vec());
+    let mut by_namespace = BTreeMap::<String, Vec<(String, &mut Entry)>>::new();
+    for entry in entries {
+        if let Some(claim) = entry.questions.unready_claim.clone() {
+            by_namespace.entry(entry.namespace.clone()).or_default().push((claim, entry));
+        }
+    }
+    for (namespace, mut unready) in by_namespace {
+        for batch in unready.chunks_mut(CLAIMS_IN_A_LIST) {
+            let claims = batch.iter().map(|(claim, _)| claim).join(",");
+            let selector = format!("{} in ({claims})", keys::CLAIM);
+            let pods = api.namespaced::<Pod>(&namespace).list(&selector).await.unwrap_or_default();
+            for (claim, entry) in batch {
+                let own = pods.iter().filter(|pod| pod.labels().get(keys::CLAIM) == Some(claim));
+                entry.note_pods(&own.collect_vec());
+            }
         }
     }
 }
 
-/// Names the preemptors that are gone from Kueue's events, which outlive a Workload for a while.
+/// Finds the names of deleted preemptors in Kueue's events, which outlive a Workload for a while.
 pub async fn name_preemptors(api: &ApiClient, entries: &mut [Entry]) {
     let all = entries.iter_mut().filter_map(|entry| entry.preemption.as_mut());
     for preemption in all.filter(|preemption| preemption.by.is_none()) {

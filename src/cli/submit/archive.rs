@@ -31,19 +31,19 @@ pub fn pack(folder: &Path, excludes: &[&str]) -> anyhow::Result<Vec<u8>> {
     let Some(largest) = files.iter().max_by_key(|file| file.metadata.len()) else {
         bail!("it has no files, or all are ignored");
     };
-    let mut also = String::new();
+    let mut zipped_size = String::new();
     if plain <= MAX_PLAIN_BYTES {
         let zipped = zip(&entries)?;
         if zipped.len() as u64 <= MAX_ZIPPED_BYTES {
             return Ok(zipped);
         }
-        also = format!(", {} zipped", size(zipped.len() as u64));
+        zipped_size = format!(", {} zipped", size(zipped.len() as u64));
     }
     let plain = size(plain);
     let most = size(MAX_ZIPPED_BYTES);
-    let its = size(largest.metadata.len());
+    let largest_size = size(largest.metadata.len());
     bail!(
-        "it has {plain}{also}, and at most {most} zipped can travel with a job. Its largest file is {} ({its}). Name large files in .gitignore, put them in the image, or upload a zip and give its URL as --working-dir",
+        "it has {plain}{zipped_size}, and at most {most} zipped can travel with a job. Its largest file is {} ({largest_size}). Name large files in .gitignore, put them in the image, or upload a zip and give its URL as --working-dir",
         largest.name
     )
 }

@@ -26,6 +26,7 @@ pub async fn run(state: &Arc<ReplicaState>, changed: &Notify) {
     }
 }
 
+/// Admits what fits, and returns how long to wait for a change before the next round.
 async fn round(
     state: &Arc<ReplicaState>,
     expectations: &mut Expectations,
@@ -57,6 +58,8 @@ async fn round(
     if !writes.is_empty() {
         return Ok(RETRY);
     }
-    Ok(wake_at
-        .map_or(LONGEST_SLEEP, |time| now.duration_until(time).unsigned_abs().min(LONGEST_SLEEP)))
+    match wake_at {
+        Some(time) => Ok(now.duration_until(time).unsigned_abs().min(LONGEST_SLEEP)),
+        None => Ok(LONGEST_SLEEP),
+    }
 }

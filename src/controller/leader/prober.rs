@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::events::{Regarding, StandingEvent};
@@ -25,6 +26,10 @@ use crate::model::claim::ClaimId;
 const DRAIN_PAUSE: Duration = Duration::from_secs(3);
 const LOOKUPS_AT_A_TIME: usize = 8;
 const FOLLOW_UPS_AT_A_TIME: usize = 4;
+/// Each probe holds a socket, and the webhook must not run out of file descriptors.
+const OPEN_DASHBOARDS: usize = 256;
+/// Work may have begun since an older answer, so that one ends no drain and pauses no cluster.
+const ANSWER_LIFETIME: Duration = Duration::from_secs(2);
 
 /// Why a cluster is probed. A cluster whose deletion is deferred can have both purposes.
 #[derive(Default, PartialEq)]
@@ -54,6 +59,7 @@ struct Prober<'a> {
     lookups: Turns,
     /// For acting on an answer, which would grow stale in a line behind the lookups.
     follow_ups: Turns,
+    sockets: Semaphore,
 }
 
 pub async fn run(reconciler: &Reconciler) {
@@ -62,6 +68,7 @@ pub async fn run(reconciler: &Reconciler) {
         state: &reconciler.state,
         lookups: Turns::new(LOOKUPS_AT_A_TIME),
         follow_ups: Turns::new(FOLLOW_UPS_AT_A_TIME),
+        sockets: Semaphore::new(OPEN_DASHBOARDS),
     };
     let mut queues = QueueTimeouts::default();
     let scan = || {
@@ -114,7 +121,12 @@ impl Prober<'_> {
 
     async fn probe_drain(&self, cluster: &Ray) -> anyhow::Result<()> {
         let answer = self.ask(cluster, Dashboard::live_jobs).await?;
-        self.follow_ups.take(self.act_on_jobs(cluster, answer)).await
+        if answer.as_ref().is_ok_and(|jobs| !jobs.is_empty()) {
+            return self.follow_ups.take(self.act_on_jobs(cluster, answer)).await;
+        }
+        // Any other answer may end the drain. If it grows too old, the next probe asks again.
+        let acting = self.act_on_jobs(cluster, answer);
+        self.follow_ups.take_within(ANSWER_LIFETIME, acting).await.unwrap_or(Ok(()))
     }
 
     async fn act_on_jobs(&self, cluster: &Ray, mut answer: Answer) -> anyhow::Result<()> {
@@ -147,18 +159,34 @@ impl Prober<'_> {
             Some(_) => self.activity(&cluster, memory).await?,
             None => Activity::Busy,
         };
-        let mut step = self.idle_step(id, activity);
-        if step.as_ref().is_some_and(|step| step.action == Action::PauseIdle) {
-            // A look takes several requests, and work may have begun after the first of them.
-            let borrowers = self.follow_ups.take(self.stored_borrowers(&cluster)).await?;
-            let activity = if borrowers.is_empty() {
-                self.activity(&cluster, memory).await?
-            } else {
-                Activity::Busy
-            };
-            step = self.idle_step(id, activity);
+        match self.idle_step(id, activity) {
+            None => Ok(()),
+            Some(step) if step.action == Action::PauseIdle => {
+                self.confirm_and_pause(id, &cluster, memory).await
+            }
+            step => self.follow_ups.take(self.take(step, &cluster)).await,
         }
-        self.follow_ups.take(self.take(step, &cluster)).await
+    }
+
+    /// A look takes several requests, and work may have begun after the first of them.
+    async fn confirm_and_pause(
+        &self,
+        id: &ClaimId,
+        cluster: &Ray,
+        memory: &mut IdleMemory,
+    ) -> anyhow::Result<()> {
+        let borrowers = self.follow_ups.take(self.stored_borrowers(cluster)).await?;
+        let activity = if borrowers.is_empty() {
+            self.activity(cluster, memory).await?
+        } else {
+            Activity::Busy
+        };
+        if activity == Activity::Busy {
+            return self.follow_ups.take(self.take(self.idle_step(id, activity), cluster)).await;
+        }
+        // If the answer grows too old, the next look asks again.
+        let pausing = async { self.take(self.idle_step(id, activity), cluster).await };
+        self.follow_ups.take_within(ANSWER_LIFETIME, pausing).await.unwrap_or(Ok(()))
     }
 
     /// A cluster whose dashboard does not tell is busy.
@@ -192,6 +220,7 @@ impl Prober<'_> {
         cluster: &Ray,
         question: impl AsyncFnOnce(Dashboard) -> Result<T, Unanswered>,
     ) -> Result<Result<T, Unanswered>, Error> {
+        let _socket = self.sockets.acquire().await;
         match self.lookups.take(Dashboard::find(&self.state.api, cluster)).await? {
             Ok(dashboard) => Ok(question(dashboard).await),
             Err(why) => Ok(Err(why)),

@@ -5,7 +5,7 @@ use std::hash::Hash;
 use std::time::Duration;
 
 use futures::stream::{FuturesUnordered, StreamExt};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 /// How often the clusters are listed, and the shortest rest between two probes of one cluster.
 const SCAN_EVERY: Duration = Duration::from_secs(1);
@@ -83,13 +83,23 @@ impl Turns {
         let _turn = self.0.acquire().await;
         calls.await
     }
+
+    /// Returns `None`, and makes none of the `calls`, if the turn does not come within `patience`.
+    pub async fn take_within<T>(
+        &self,
+        patience: Duration,
+        calls: impl Future<Output = T>,
+    ) -> Option<T> {
+        let _turn = timeout(patience, self.0.acquire()).await.ok()?;
+        Some(calls.await)
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use std::cell::{Cell, RefCell};
 
-    use tokio::time::{sleep, timeout};
+    use tokio::time::sleep;
 
     use super::*;
 
@@ -120,6 +130,19 @@ mod tests {
         };
         timeout(Duration::from_secs(60), run(scan, probe)).await.unwrap_err();
         counts.take()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_turn_that_comes_too_late_is_not_used() {
+        let turns = Turns::new(1);
+        let seconds = Duration::from_secs;
+        let (first, late, patient) = tokio::join!(
+            biased;
+            turns.take_within(seconds(2), sleep(seconds(5))),
+            turns.take_within(seconds(2), async { "late" }),
+            turns.take_within(seconds(9), async { "patient" }),
+        );
+        assert_eq!((first, late, patient), (Some(()), None, Some("patient")));
     }
 
     #[tokio::test(start_paused = true)]

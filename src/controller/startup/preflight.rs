@@ -68,6 +68,10 @@ fn permissions(embedded: bool) -> BTreeSet<Permission> {
             }
         }
     }
+    // Embedded admission knows no cohorts, so it does not watch them.
+    if embedded {
+        all.retain(|permission| permission.resource != Kind::Cohort.plural());
+    }
     all
 }
 

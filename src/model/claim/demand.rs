@@ -122,7 +122,7 @@ impl Forecast<'_> {
 
     /// Quota that is given back cannot be had again, so a job keeps all of it between its clusters.
     fn keeps_all(&self) -> bool {
-        self.subject.awaits_cluster() && !self.is_stopping
+        self.subject.awaits_cluster() && self.claim.running_cluster().is_none() && !self.is_stopping
     }
 
     /// How many pods of the set there may be at once, from now on.

@@ -84,7 +84,7 @@ impl<'a> Subject<'a> {
         }
     }
 
-    /// Whether it is under way with no running cluster here, and so needs all its quota for one.
+    /// Whether it is under way, and its next cluster is yet to be made or started here.
     pub fn awaits_cluster(&self) -> bool {
         matches!(self.run, Run::AwaitsCluster | Run::ClusterToStart(_) | Run::Elsewhere)
     }

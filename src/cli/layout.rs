@@ -200,7 +200,7 @@ fn align_on_screen(cells: &[Cell]) -> Vec<String> {
     table.load_style(presets::NOTHING).add_row(cells.iter().map(|cell| cell.lines.join("\n")));
     for (column, cell) in table.column_iter_mut().zip(cells) {
         let width = Width::Fixed(u16::try_from(cell.width + GAP).unwrap_or(u16::MAX));
-        column.set_padding((0, GAP as u16)).set_constraint(ColumnConstraint::Absolute(width));
+        column.set_padding((0, GAP as u16)).set_constraint(ColumnConstraint::LowerBoundary(width));
     }
     table.lines().collect()
 }

@@ -11,13 +11,12 @@ use unicode_width::UnicodeWidthStr;
 
 use super::output::printable;
 
-const FILE_WIDTH: usize = 120;
 const GAP: usize = 3;
 const INDENT: &str = "    ";
 
 pub fn paragraph(text: &str) -> String {
     let page = Page::for_stdout();
-    page.wrap(text, page.width()).iter().map(|line| format!("{line}\n")).collect()
+    wrap(text, page.width).iter().map(|line| format!("{line}\n")).collect()
 }
 
 /// Cells are wrapped if they have to be, those of the widest column first.
@@ -33,49 +32,26 @@ pub fn annotated_table<R: Borrow<Vec<String>>>(rows: impl Iterator<Item = R> + C
 
 /// Where the text goes.
 #[derive(Clone, Copy)]
-enum Page {
-    /// A terminal with this many columns, where a wide character takes two.
-    Terminal(usize),
-    /// A file or a pipe. Scripts read those, so the width is fixed and each character counts as one.
-    File,
+struct Page {
+    width: usize,
+    /// No column is squeezed below this width.
+    narrowest_column: usize,
 }
 
 impl Page {
+    /// A file or a pipe. Scripts read those, so the width is fixed.
+    const FILE: Self = Self { width: 120, narrowest_column: 8 };
+
+    /// A terminal would break a line that is too long in the middle of a cell, so there a column
+    /// keeps only the room for one wide character.
+    fn terminal(width: usize) -> Self {
+        Self { width, narrowest_column: 2 }
+    }
+
     fn for_stdout() -> Self {
         match terminal_size_of(io::stdout()) {
-            Some((terminal_size::Width(columns), _)) => Self::Terminal(columns.into()),
-            None => Self::File,
-        }
-    }
-
-    fn width(self) -> usize {
-        match self {
-            Self::Terminal(columns) => columns,
-            Self::File => FILE_WIDTH,
-        }
-    }
-
-    /// No column is squeezed below this width. A terminal would break a line that is too long in the
-    /// middle of a cell, so there a column needs only the room for one wide character.
-    fn narrowest_column(self) -> usize {
-        match self {
-            Self::Terminal(_) => 2,
-            Self::File => 8,
-        }
-    }
-
-    fn measure(self, text: &str) -> usize {
-        match self {
-            Self::Terminal(_) => text.width(),
-            Self::File => text.chars().count(),
-        }
-    }
-
-    /// The smallest pieces of `text` that a line may break between.
-    fn symbols(self, text: &str) -> Vec<&str> {
-        match self {
-            Self::Terminal(_) => text.graphemes(true).collect(),
-            Self::File => text.split_inclusive(|_: char| true).collect(),
+            Some((terminal_size::Width(columns), _)) => Self::terminal(columns.into()),
+            None => Self::FILE,
         }
     }
 
@@ -85,27 +61,23 @@ impl Page {
         rows: impl Iterator<Item = R> + Clone,
     ) -> String {
         let widths = self.column_widths(rows.clone());
-        let room = self.width().saturating_sub(width_with_gaps(&widths));
+        let room = self.width.saturating_sub(width_with_gaps(&widths));
         let mut text = String::new();
         for (number, row) in rows.enumerate() {
             let Some((note, cells)) = row.borrow().split_last() else { continue };
             let mut wrapped = Vec::new();
             for (cell, &width) in cells.iter().zip(&widths) {
-                wrapped.push(Cell { lines: self.wrap(cell, width), width });
+                wrapped.push(Cell { lines: wrap(cell, width), width });
             }
-            let is_beside = self.measure(&printable(note)) <= room;
+            let is_beside = printable(note).width() <= room;
             if is_beside {
                 wrapped.push(Cell { lines: vec![printable(note)], width: room });
             }
-            let lines = match self {
-                Self::Terminal(_) => align_on_screen(&wrapped),
-                Self::File => align_by_characters(&wrapped),
-            };
-            for line in lines {
+            for line in align(&wrapped) {
                 text.extend([line.trim_end(), "\n"]);
             }
             if !is_beside && number > 0 {
-                for line in self.wrap(note, self.width().saturating_sub(INDENT.len())) {
+                for line in wrap(note, self.width.saturating_sub(INDENT.len())) {
                     text.extend([INDENT, &line, "\n"]);
                 }
             }
@@ -120,52 +92,52 @@ impl Page {
             let Some((_, cells)) = row.borrow().split_last() else { continue };
             widths.resize(widths.len().max(cells.len()), 0);
             for (width, cell) in widths.iter_mut().zip(cells) {
-                *width = self.measure(&printable(cell)).max(*width).min(self.width());
+                *width = printable(cell).width().max(*width).min(self.width);
             }
         }
         // The gap after the last column is not printed.
-        while width_with_gaps(&widths) > self.width() + GAP
+        while width_with_gaps(&widths) > self.width + GAP
             && let Some(widest) = widths.iter_mut().max()
-            && *widest > self.narrowest_column()
+            && *widest > self.narrowest_column
         {
             *widest -= 1;
         }
         widths
     }
+}
 
-    /// Escapes `text`, and breaks it into lines of at most `width`.
-    fn wrap(self, text: &str, width: usize) -> Vec<String> {
-        let text = printable(text);
-        let symbols = self.symbols(&text);
-        let mut rest = symbols.as_slice();
-        let mut lines = Vec::new();
-        loop {
-            // A symbol that is wider than the line gets a line to itself.
-            let fitting = self.count_fitting(rest, width).max(1);
-            if fitting >= rest.len() {
-                lines.push(rest.concat());
-                return lines;
-            }
-            if let Some(space) = best_space(rest, fitting) {
-                lines.push(rest[..space].concat());
-                rest = &rest[space + 1..];
-            } else {
-                lines.push(rest[..fitting].concat());
-                rest = &rest[fitting..];
-            }
+/// Escapes `text`, and breaks it into lines of at most `width`.
+fn wrap(text: &str, width: usize) -> Vec<String> {
+    let text = printable(text);
+    let symbols = text.graphemes(true).collect_vec();
+    let mut rest = symbols.as_slice();
+    let mut lines = Vec::new();
+    loop {
+        // A symbol that is wider than the line gets a line to itself.
+        let fitting = count_fitting(rest, width).max(1);
+        if fitting >= rest.len() {
+            lines.push(rest.concat());
+            return lines;
+        }
+        if let Some(space) = best_space(rest, fitting) {
+            lines.push(rest[..space].concat());
+            rest = &rest[space + 1..];
+        } else {
+            lines.push(rest[..fitting].concat());
+            rest = &rest[fitting..];
         }
     }
+}
 
-    fn count_fitting(self, symbols: &[&str], width: usize) -> usize {
-        let mut used = 0;
-        for (index, symbol) in symbols.iter().enumerate() {
-            used += self.measure(symbol);
-            if used > width {
-                return index;
-            }
+fn count_fitting(symbols: &[&str], width: usize) -> usize {
+    let mut used = 0;
+    for (index, symbol) in symbols.iter().enumerate() {
+        used += symbol.width();
+        if used > width {
+            return index;
         }
-        symbols.len()
     }
+    symbols.len()
 }
 
 /// A cell that is wrapped to the width of its column.
@@ -195,7 +167,7 @@ fn best_space(symbols: &[&str], last: usize) -> Option<usize> {
 }
 
 /// The lines of one row, padded by display width.
-fn align_on_screen(cells: &[Cell]) -> Vec<String> {
+fn align(cells: &[Cell]) -> Vec<String> {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).add_row(cells.iter().map(|cell| cell.lines.join("\n")));
     for (column, cell) in table.column_iter_mut().zip(cells) {
@@ -203,20 +175,6 @@ fn align_on_screen(cells: &[Cell]) -> Vec<String> {
         column.set_padding((0, GAP as u16)).set_constraint(ColumnConstraint::LowerBoundary(width));
     }
     table.lines().collect()
-}
-
-/// The lines of one row, padded by the number of characters.
-fn align_by_characters(cells: &[Cell]) -> Vec<String> {
-    let height = cells.iter().map(|cell| cell.lines.len()).max().unwrap_or(0);
-    let mut lines = Vec::new();
-    for index in 0..height {
-        let mut parts = cells.iter().map(|cell| {
-            let part = cell.lines.get(index).map_or("", String::as_str);
-            format!("{part:width$}", width = cell.width + GAP)
-        });
-        lines.push(parts.join(""));
-    }
-    lines
 }
 
 #[cfg(test)]
@@ -227,24 +185,21 @@ mod tests {
     fn nothing_is_lost_and_no_line_is_too_wide() {
         let rows = [["a", "b", "short"], [&"x".repeat(300), &"y".repeat(63), &"zz ".repeat(99)]];
         let text =
-            Page::File.annotated_table(rows.iter().map(|row| row.map(str::to_owned).to_vec()));
-        assert!(text.lines().all(|line| line.len() <= FILE_WIDTH), "{text}");
+            Page::FILE.annotated_table(rows.iter().map(|row| row.map(str::to_owned).to_vec()));
+        assert!(text.lines().all(|line| line.len() <= Page::FILE.width), "{text}");
         assert_eq!(['x', 'y', 'z'].map(|c| text.matches(c).count()), [300, 63, 198]);
     }
 
     #[test]
     fn lines_break_where_they_read_best() {
-        assert_eq!(
-            Page::File.wrap("It waits. It lacks cpu 12", 14),
-            ["It waits.", "It lacks", "cpu 12"]
-        );
+        assert_eq!(wrap("It waits. It lacks cpu 12", 14), ["It waits.", "It lacks", "cpu 12"]);
     }
 
     #[test]
     fn a_note_is_beside_its_row_if_it_fits_there() {
         let long = "n".repeat(115);
         let rows = [["one", "note"], ["three", &long]].map(|row| row.map(str::to_owned).to_vec());
-        for page in [Page::File, Page::Terminal(FILE_WIDTH)] {
+        for page in [Page::FILE, Page::terminal(Page::FILE.width)] {
             assert_eq!(
                 page.annotated_table(rows.iter()),
                 format!("one     note\nthree\n    {long}\n")
@@ -271,13 +226,13 @@ mod tests {
             "    待機",
             "e\u{301}\\u{1b}      Running",
         ];
-        assert_eq!(with_wide_characters(Page::Terminal(20)).lines().collect_vec(), expected);
+        assert_eq!(with_wide_characters(Page::terminal(20)).lines().collect_vec(), expected);
     }
 
     #[test]
     fn a_terminal_of_any_width_loses_nothing() {
         for columns in 1..60 {
-            let text = with_wide_characters(Page::Terminal(columns));
+            let text = with_wide_characters(Page::terminal(columns));
             assert_eq!(['訓', '機', '\x1b'].map(|c| text.matches(c).count()), [4, 5, 0], "{text}");
             // Two columns and their gap need seven.
             assert!(text.lines().all(|line| line.width() <= columns.max(7)), "{columns}:\n{text}");
@@ -285,12 +240,12 @@ mod tests {
     }
 
     #[test]
-    fn a_file_counts_each_character_as_one() {
+    fn wide_characters_line_up_in_a_file() {
         let expected = [
-            "NAME       STATE     REASON",
+            "NAME               STATE     REASON",
             "訓練訓練訓練訓練   Waiting   待機待機待機待機待機",
-            "e\u{301}\\u{1b}   Running",
+            "e\u{301}\\u{1b}            Running",
         ];
-        assert_eq!(with_wide_characters(Page::File).lines().collect_vec(), expected);
+        assert_eq!(with_wide_characters(Page::FILE).lines().collect_vec(), expected);
     }
 }

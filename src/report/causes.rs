@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, Pod};
 
 use super::entry::Entry;
-use super::preemption::Preemption;
+use super::preemption::Preempted;
 use crate::model::cache::Cache;
 
 fn time(event: &Event) -> Option<Timestamp> {
@@ -58,7 +58,7 @@ impl Entry {
         missing_since.is_some() && time(event) >= missing_since
     }
 
-    fn preemption_in(&self, event: &Event, cache: &Cache) -> Option<Preemption> {
+    fn preemption_in(&self, event: &Event, cache: &Cache) -> Option<Preempted> {
         if text(&event.involved_object.kind) != self.kind {
             return None;
         }
@@ -67,7 +67,7 @@ impl Entry {
             "Shrinking" => true,
             _ => return None,
         };
-        Preemption::parse(text(&event.message), time(event), only_bursts, cache)
+        Preempted::parse(text(&event.message), time(event), only_bursts, cache)
     }
 
     /// Adds the cause, if some of the entry's own pods cannot start.

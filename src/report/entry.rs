@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::board::Board;
 use super::duration;
 use super::job_result::JobResult;
-use super::preemption::Preemption;
+use super::preemption::Preempted;
 use super::questions::Questions;
 use super::row::Row;
 use super::state::EntryState;
@@ -52,7 +52,7 @@ pub struct Entry {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait: Option<Wait>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub preemption: Option<Preemption>,
+    pub preemption: Option<Preempted>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<JobResult>,
     /// Since when Ray has been idle, if the cluster has an idle timeout.
@@ -197,7 +197,7 @@ impl Entry {
         let core = workloads.iter().rfind(|workload| !workload.is_burst());
         self.priority = core.map(|core| core.priority());
         self.created = self.created.or(core.and_then(|core| core.meta.creation_timestamp));
-        self.preemption = Preemption::latest(workloads, board.cache);
+        self.preemption = Preempted::latest(workloads, board.cache);
     }
 
     fn note_wait(&mut self, waiting: &Workload, board: &Board, most_holders: usize) {

@@ -17,7 +17,7 @@ const CAUSES: [(&str, &str); 4] = [
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Preemption {
+pub struct Preempted {
     /// The preemptor, as `namespace/Kind/name`, unless it is gone or hidden from the caller.
     pub by: Option<String>,
     pub by_cluster_queue: Option<String>,
@@ -30,7 +30,7 @@ pub struct Preemption {
     pub uid: Option<String>,
 }
 
-impl Preemption {
+impl Preempted {
     /// The latest preemption that the conditions of these Workloads record.
     pub fn latest(workloads: &[&Workload], cache: &Cache) -> Option<Self> {
         let all = workloads.iter().filter_map(|workload| Self::from_conditions(workload, cache));

@@ -9,14 +9,17 @@ use support::stand_in::{has_condition, is_terminating, items, label, name, text}
 
 use super::actors::Journal;
 use super::ledger::Pods;
+use super::site::Site;
 use super::world::{
-    REPLICA, awaits_quota, condition, is_on_hold, is_optional, is_running, is_stuck, object_of,
+    REPLICA, awaits_quota, condition, is_on_hold, is_optional, is_refused_for_nodes, is_running,
+    is_stuck, object_of,
 };
 use crate::bursts::is_burst;
 use crate::history::{State, uid, version};
 
 /// The history up to one write.
 struct Replay<'a> {
+    site: &'a Site,
     journal: &'a Journal,
     /// What is still to come.
     future: &'a [State],
@@ -43,10 +46,11 @@ struct Run {
 }
 
 /// Takes the states of the Ray objects, pods and Workloads of both namespaces, in order.
-pub fn check(states: &[State], journal: &Journal) -> Result<(), String> {
+pub fn check(states: &[State], site: &Site, journal: &Journal) -> Result<(), String> {
     let (existing, reserved_at, running, evictions, given_way, broken_replicas) =
         Default::default();
     let mut replay = Replay {
+        site,
         journal,
         future: states,
         existing,
@@ -189,6 +193,12 @@ impl<'a> Replay<'a> {
         if !message.contains("gives way") {
             // Kueue may let others take the quota first, and preempt again.
             if self.future.iter().any(runs_later) {
+                return Ok(());
+            }
+            // With the freed quota, Kueue may choose other flavors, which lack the nodes.
+            let lacks_nodes =
+                |(later, _): &State| uid(later) == uid(preemptor) && is_refused_for_nodes(later);
+            if self.site.pools.len() > 1 && self.future.iter().any(lacks_nodes) {
                 return Ok(());
             }
         } else {

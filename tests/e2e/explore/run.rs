@@ -125,6 +125,7 @@ impl<'a> Run<'a> {
     /// counts as failed only at the deadline.
     async fn come_to_rest(&mut self) {
         let deadline = Instant::now() + PATIENCE;
+        let since = self.stage.case.next_version().await;
         let (mut seen, mut quiet_since) = (self.activity().await, Instant::now());
         let mut found = Faults::from([("It settles", "it was never quiet".to_owned())]);
         while Instant::now() < deadline {
@@ -148,6 +149,12 @@ impl<'a> Run<'a> {
                 }
                 (found, quiet_since) = (faults, Instant::now());
             }
+        }
+        let mut meanwhile = self.states(&["Workload"]);
+        meanwhile.retain(|(state, _)| version(state) >= since);
+        if waiting::preempts_in_circles(&World::read(self.stage).await, &meanwhile) {
+            self.lines.push("       Kueue preempts in circles".to_owned());
+            found.remove("It settles");
         }
         self.faults.extend(found);
     }
@@ -248,7 +255,8 @@ impl<'a> Run<'a> {
     async fn check_history(&mut self) {
         let case = &self.stage.case;
         let states = self.states(&RECORDED);
-        self.note("No loss without a cause", losses::check(&states, &self.actors.journal));
+        let losses = losses::check(&states, self.stage.site, &self.actors.journal);
+        self.note("No loss without a cause", losses);
         self.note("Harmless", check_others_are_untouched(&states));
 
         excuse_cleanup_of_suspended_clusters(case);

@@ -16,6 +16,8 @@ use crate::history::{State, uid};
 
 /// Far more than the changes of one history can cause.
 const ENDLESS_REFUSALS: usize = 100;
+/// Fewer could be a race with another Workload.
+const ENDLESS_PREEMPTIONS: usize = 3;
 
 /// Something that a user wants to run, and that has no quota.
 struct Want<'a> {
@@ -280,6 +282,27 @@ pub fn is_out_of_step(world: &World, queue: usize, history: &[State]) -> bool {
         items(&waiting["spec"]["podSets"]).len() > 1 && refusals.count() > ENDLESS_REFUSALS
     };
     world.site.pools.len() > 1 && world.line(queue).iter().any(is_refused_without_end)
+}
+
+/// Once its victim has left, Kueue may choose other flavors for a Workload, and find no nodes there.
+/// It then admits the victim again, and preempts it again. `history` has the states to count that in.
+pub fn preempts_in_circles(world: &World, history: &[State]) -> bool {
+    let goes_in_circles = |waiting: &Value| {
+        let (mut rounds, mut is_preempting) = (0, false);
+        for (state, _) in history.iter().filter(|(state, _)| uid(state) == uid(waiting)) {
+            let message = text(&condition(state, "QuotaReserved")["message"]);
+            if holds_quota(state) {
+                return false;
+            } else if message.contains("Pending the preemption") {
+                is_preempting = true;
+            } else if is_preempting && is_refused_for_nodes(state) {
+                is_preempting = false;
+                rounds += 1;
+            }
+        }
+        is_in_line(waiting) && rounds >= ENDLESS_PREEMPTIONS
+    };
+    world.site.pools.len() > 1 && world.all("Workload").any(goes_in_circles)
 }
 
 /// Whether Kueue would leave these Workloads waiting even with the quota for them.

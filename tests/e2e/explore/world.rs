@@ -97,6 +97,12 @@ pub fn is_held_back_by_kueue(workload: &Value) -> bool {
         || (requeued["status"] == "False" && requeued["reason"] == "PodsReadyTimeout")
 }
 
+/// Kueue chose its flavors by their quota, and then found no nodes in them.
+pub fn is_refused_for_nodes(workload: &Value) -> bool {
+    let message = text(&condition(workload, "QuotaReserved")["message"]);
+    message.contains("topology") && message.contains("to fit")
+}
+
 pub fn is_optional(workload: &Value) -> bool {
     label(workload, "rayquota.dev/burst") == "optional"
 }

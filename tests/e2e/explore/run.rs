@@ -27,6 +27,8 @@ use crate::waiting::View;
 const QUIET: Duration = Duration::from_secs(4);
 /// Longer than KubeRay waits for a pod that it made and never saw.
 const PATIENCE: Duration = Duration::from_secs(50);
+/// One timer may start another: rayquota keeps room for 30 seconds for each Workload in turn.
+const TIME_TO_SETTLE: Duration = Duration::from_secs(120);
 const RECORDED: [&str; 5] = ["RayService", "RayJob", "RayCluster", "Pod", "Workload"];
 
 /// By the name of the check, what it found.
@@ -122,13 +124,14 @@ impl<'a> Run<'a> {
     }
 
     /// Waits until nothing changes and every check holds. Timers run out meanwhile, so a check
-    /// counts as failed only at the deadline.
+    /// counts as failed only once nothing has changed for long, or at the deadline.
     async fn come_to_rest(&mut self) {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIME_TO_SETTLE;
+        let mut changed_at = Instant::now();
         let since = self.stage.case.next_version().await;
         let (mut seen, mut quiet_since) = (self.activity().await, Instant::now());
         let mut found = Faults::from([("It settles", "it was never quiet".to_owned())]);
-        while Instant::now() < deadline {
+        while Instant::now() < deadline && changed_at.elapsed() < PATIENCE {
             tokio::time::sleep(Duration::from_millis(500)).await;
             let activity = self.activity().await;
             if activity != seen {
@@ -138,7 +141,7 @@ impl<'a> Run<'a> {
                         Vec::from_iter(activity.difference(&seen))
                     );
                 }
-                (seen, quiet_since) = (activity, Instant::now());
+                (seen, quiet_since, changed_at) = (activity, Instant::now(), Instant::now());
             } else if quiet_since.elapsed() >= QUIET {
                 let faults = self.check_at_rest().await;
                 if self.activity().await != seen {

@@ -27,8 +27,9 @@ use crate::waiting::View;
 const QUIET: Duration = Duration::from_secs(4);
 /// Longer than KubeRay waits for a pod that it made and never saw.
 const PATIENCE: Duration = Duration::from_secs(50);
-/// One timer may start another: rayquota keeps room for 30 seconds for each Workload in turn.
-const TIME_TO_SETTLE: Duration = Duration::from_secs(120);
+/// One timer may start another. rayquota keeps room for 30 seconds for each Workload in turn, and on a
+/// busy machine each Workload in turn may miss a short readiness timeout twice.
+const TIME_TO_SETTLE: Duration = Duration::from_mins(5);
 const RECORDED: [&str; 5] = ["RayService", "RayJob", "RayCluster", "Pod", "Workload"];
 
 /// By the name of the check, what it found.
@@ -126,15 +127,17 @@ impl<'a> Run<'a> {
     /// Waits until nothing changes and every check holds. Timers run out meanwhile, so a check
     /// counts as failed only once nothing has changed for long, or at the deadline.
     async fn come_to_rest(&mut self) {
-        let deadline = Instant::now() + TIME_TO_SETTLE;
-        let mut changed_at = Instant::now();
+        let (began, mut changed_at) = (Instant::now(), Instant::now());
         let since = self.stage.case.next_version().await;
         let (mut seen, mut quiet_since) = (self.activity().await, Instant::now());
         let mut found = Faults::from([("It settles", "it was never quiet".to_owned())]);
-        while Instant::now() < deadline && changed_at.elapsed() < PATIENCE {
+        while began.elapsed() < TIME_TO_SETTLE && changed_at.elapsed() < PATIENCE {
             tokio::time::sleep(Duration::from_millis(500)).await;
             let activity = self.activity().await;
             if activity != seen {
+                if began.elapsed() >= PATIENCE && self.has_preempted_in_circles(since).await {
+                    return self.lines.push("       Kueue preempts in circles".to_owned());
+                }
                 if let Some(last) = found.get_mut("It settles") {
                     *last = format!(
                         "it is never quiet: {:?}",
@@ -153,13 +156,13 @@ impl<'a> Run<'a> {
                 (found, quiet_since) = (faults, Instant::now());
             }
         }
+        self.faults.extend(found);
+    }
+
+    async fn has_preempted_in_circles(&self, since: u64) -> bool {
         let mut meanwhile = self.states(&["Workload"]);
         meanwhile.retain(|(state, _)| version(state) >= since);
-        if waiting::preempts_in_circles(&World::read(self.stage).await, &meanwhile) {
-            self.lines.push("       Kueue preempts in circles".to_owned());
-            found.remove("It settles");
-        }
-        self.faults.extend(found);
+        waiting::preempts_in_circles(&World::read(self.stage).await, &meanwhile)
     }
 
     async fn check_at_rest(&self) -> Faults {

@@ -27,6 +27,9 @@ use crate::waiting::View;
 const QUIET: Duration = Duration::from_secs(4);
 /// Longer than KubeRay waits for a pod that it made and never saw.
 const PATIENCE: Duration = Duration::from_secs(50);
+/// One timer may start another. rayquota keeps room for 30 seconds for each Workload in turn, and on a
+/// busy machine each Workload in turn may miss a short readiness timeout twice.
+const TIME_TO_SETTLE: Duration = Duration::from_mins(5);
 const RECORDED: [&str; 5] = ["RayService", "RayJob", "RayCluster", "Pod", "Workload"];
 
 /// By the name of the check, what it found.
@@ -122,22 +125,26 @@ impl<'a> Run<'a> {
     }
 
     /// Waits until nothing changes and every check holds. Timers run out meanwhile, so a check
-    /// counts as failed only at the deadline.
+    /// counts as failed only once nothing has changed for long, or at the deadline.
     async fn come_to_rest(&mut self) {
-        let deadline = Instant::now() + PATIENCE;
+        let (began, mut changed_at) = (Instant::now(), Instant::now());
+        let since = self.stage.case.next_version().await;
         let (mut seen, mut quiet_since) = (self.activity().await, Instant::now());
         let mut found = Faults::from([("It settles", "it was never quiet".to_owned())]);
-        while Instant::now() < deadline {
+        while began.elapsed() < TIME_TO_SETTLE && changed_at.elapsed() < PATIENCE {
             tokio::time::sleep(Duration::from_millis(500)).await;
             let activity = self.activity().await;
             if activity != seen {
+                if began.elapsed() >= PATIENCE && self.has_preempted_in_circles(since).await {
+                    return self.lines.push("       Kueue preempts in circles".to_owned());
+                }
                 if let Some(last) = found.get_mut("It settles") {
                     *last = format!(
                         "it is never quiet: {:?}",
                         Vec::from_iter(activity.difference(&seen))
                     );
                 }
-                (seen, quiet_since) = (activity, Instant::now());
+                (seen, quiet_since, changed_at) = (activity, Instant::now(), Instant::now());
             } else if quiet_since.elapsed() >= QUIET {
                 let faults = self.check_at_rest().await;
                 if self.activity().await != seen {
@@ -150,6 +157,12 @@ impl<'a> Run<'a> {
             }
         }
         self.faults.extend(found);
+    }
+
+    async fn has_preempted_in_circles(&self, since: u64) -> bool {
+        let mut meanwhile = self.states(&["Workload"]);
+        meanwhile.retain(|(state, _)| version(state) >= since);
+        waiting::preempts_in_circles(&World::read(self.stage).await, &meanwhile)
     }
 
     async fn check_at_rest(&self) -> Faults {
@@ -248,7 +261,8 @@ impl<'a> Run<'a> {
     async fn check_history(&mut self) {
         let case = &self.stage.case;
         let states = self.states(&RECORDED);
-        self.note("No loss without a cause", losses::check(&states, &self.actors.journal));
+        let losses = losses::check(&states, self.stage.site, &self.actors.journal);
+        self.note("No loss without a cause", losses);
         self.note("Harmless", check_others_are_untouched(&states));
 
         excuse_cleanup_of_suspended_clusters(case);

@@ -3,7 +3,7 @@
 //! A slice is a Workload for the whole cluster that replaces a smaller one. rayquota makes none, but
 //! it takes over clusters that run on them. All that it knows about slices is in this file.
 
-use crate::model::api::{Condition, ConditionType, Template, Workload, keys};
+use crate::model::api::{Condition, ConditionType, StringMap, Template, Workload, keys};
 
 /// The annotations that make a Workload a slice.
 pub const ANNOTATIONS: [&str; 3] = [keys::ELASTIC, keys::SLICE_REPLACES, keys::FIRST_SLICE];
@@ -30,13 +30,13 @@ pub fn replaced_condition() -> Condition {
     Condition::new(ConditionType::FINISHED, true, REPLACED, "Replaced by a new slice")
 }
 
-/// The name under which Kueue looks for the pods of a slice. `None` for any other Workload.
-pub fn first_name(workload: &Workload) -> Option<&str> {
+/// If the Workload is a slice, adds the annotation by which Kueue finds its pods.
+pub fn name_first_slice(workload: &Workload, pod_annotations: &mut StringMap) {
     let meta = &workload.meta;
-    if !meta.has_flag(keys::ELASTIC) {
-        return None;
+    if meta.has_flag(keys::ELASTIC) {
+        let first = meta.annotation(keys::FIRST_SLICE).unwrap_or(&meta.name);
+        pod_annotations.set(keys::FIRST_SLICE, first);
     }
-    Some(meta.annotation(keys::FIRST_SLICE).unwrap_or(&meta.name))
 }
 
 /// A pod inherits the first slice's name from its template, and Kueue would look for it there.

@@ -9,6 +9,7 @@ use super::Metrics;
 use crate::decide::lifecycle::Scene;
 use crate::model::api::keys;
 use crate::model::catalog::Catalog;
+use crate::model::claim::usage::usage;
 use crate::model::claim::{ClaimId, Facts};
 
 /// A replica that has just begun to lead. Times are seconds from then.
@@ -116,6 +117,9 @@ fn what_kueue_charges_and_no_pod_can_request_is_not_wasted() {
     reserved{cluster_queue=team,flavor=,resource=pods,role=worker} 20
     used{cluster_queue=team,flavor=,resource=pods,role=worker} 10
     ");
+    // The gauge and `status` read these lines, and the counter is their sum over time.
+    let lines = counted.without("workers-1").with_facts(|facts| usage(facts.claim, facts.context));
+    assert_eq!(lines[1].used.get("pods").to_f64(), 1.0);
 }
 
 #[test]

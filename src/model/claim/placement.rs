@@ -68,9 +68,7 @@ fn identity(workload: &Workload, set: &PodSet) -> Placement {
     }
     let mut annotations = StringMap::default();
     annotations.set(keys::WORKLOAD, &meta.name);
-    if let Some(name) = slices::first_name(workload) {
-        annotations.set(keys::FIRST_SLICE, name);
-    }
+    slices::name_first_slice(workload, &mut annotations);
     Placement { labels, annotations, ..Placement::default() }
 }
 

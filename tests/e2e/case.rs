@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use support::api::{Api, Reply, api_version, collection, path_of, until};
 use support::audit;
 use support::shapes::{cluster_queue, kueue, queue_with_gpus};
-use support::stand_in::{HOLD, OUTCOME, is_terminating, items, merged, name};
+use support::stand_in::{HOLD, OUTCOME, SPARED, is_terminating, items, merged, name};
 
 use crate::excuses::Excuses;
 use crate::replay::covered;
@@ -221,6 +221,11 @@ impl Case {
 
     pub async fn end_jobs(&self, outcome: &str) {
         self.control(OUTCOME, outcome).await;
+    }
+
+    /// These RayJobs run on, whatever `end_jobs` has said.
+    pub async fn spare_jobs(&self, names: &[String]) {
+        self.control(SPARED, &names.join(" ")).await;
     }
 
     pub async fn cluster_queue(&self) -> Value {

@@ -14,7 +14,7 @@ use crate::api::{Api, collection, until};
 use crate::control_plane::{ControlPlane, free_port, localize, loopback, read_manifests};
 use crate::serving::{Request, Response, Server, reply};
 use crate::shapes::kueue;
-use crate::stand_in::{OUTCOME, merged, text};
+use crate::stand_in::{merged, outcome_of, text};
 
 pub struct Upstream {
     folder: PathBuf,
@@ -181,9 +181,7 @@ async fn dashboard(api: Api, request: Request) -> Result<Response, String> {
         let namespace = api
             .get(&format!("/api/v1/namespaces/{}", host.split('.').nth(1).unwrap_or_default()))
             .await?;
-        let status = namespace["metadata"]["annotations"][OUTCOME]
-            .as_str()
-            .filter(|outcome| !outcome.is_empty());
+        let status = outcome_of(&namespace, host);
         json!({"status": status.unwrap_or("RUNNING"), "job_id": "1", "submission_id": path.rsplit('/').next()})
     };
     Ok(reply(200, body))

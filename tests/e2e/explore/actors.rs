@@ -40,11 +40,14 @@ pub struct Actors<'a> {
     /// Those that were created and have not been deleted, by name.
     pub objects: BTreeMap<String, RayObject>,
     upgrades: usize,
+    /// The RayJobs that were made since the others were told to end. An end is never taken back.
+    new_jobs: Vec<String>,
 }
 
 impl<'a> Actors<'a> {
     pub fn new(stage: &'a Stage<'a>) -> Self {
-        Self { stage, journal: Journal::default(), objects: BTreeMap::new(), upgrades: 0 }
+        let (journal, objects, new_jobs) = Default::default();
+        Self { stage, journal, objects, upgrades: 0, new_jobs }
     }
 
     /// An error says why the action had no effect, such as a webhook's refusal.
@@ -102,6 +105,8 @@ impl<'a> Actors<'a> {
             Action::EndRayJobs => {
                 self.journal.has_ended_jobs = true;
                 case.end_jobs("SUCCEEDED").await;
+                self.new_jobs.clear();
+                case.spare_jobs(&self.new_jobs).await;
             }
             Action::DrainQueue(queue) => self.set_stop_policy(*queue, "HoldAndDrain").await,
             Action::ResumeQueue(queue) => self.set_stop_policy(*queue, "None").await,
@@ -142,7 +147,8 @@ impl<'a> Actors<'a> {
             manifest = annotated("kueue.x-k8s.io/elastic-job", "true", manifest);
         }
         if object.kind == "RayJob" {
-            case.end_jobs("").await;
+            self.new_jobs.push(object.name.clone());
+            case.spare_jobs(&self.new_jobs).await;
         }
         case.try_create(manifest).await?;
         self.objects.insert(object.name.clone(), object.clone());

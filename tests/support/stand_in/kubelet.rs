@@ -12,7 +12,7 @@ pub fn run(scene: &Scene, pod: &Value) -> Vec<Op> {
     };
     let is_done = match label(pod, "ray.io/node-type") {
         "redis-cleanup" => !holds("cleanup"),
-        "" => !scene.control(OUTCOME).is_empty(),
+        "" => outcome_of(scene.namespace, name(pod)).is_some(),
         _ => false,
     };
     match text(&pod["status"]["phase"]) {

@@ -13,6 +13,9 @@ use serde_json::{Value, json};
 
 /// On a namespace: how its Ray jobs end. Without it they run for ever.
 pub const OUTCOME: &str = "stand-in/outcome";
+/// On a namespace: the names of the RayJobs that run on all the same, with spaces between them.
+/// Only the kubelet and the dashboard for real KubeRay heed it.
+pub const SPARED: &str = "stand-in/spared";
 /// On a namespace: what the kubelet puts off. Any of `start`, `termination` and `cleanup`, and
 /// `binding` where a real scheduler runs.
 pub const HOLD: &str = "stand-in/hold";
@@ -77,6 +80,16 @@ pub fn text(value: &Value) -> &str {
 
 pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// How the job ends that a pod or a Service of this name belongs to, if it does.
+pub fn outcome_of<'a>(namespace: &'a Value, member: &str) -> Option<&'a str> {
+    let controls = &namespace["metadata"]["annotations"];
+    let mut spared = text(&controls[SPARED]).split_whitespace();
+    if spared.any(|job| member.starts_with(&format!("{job}-"))) {
+        return None;
+    }
+    controls[OUTCOME].as_str().filter(|outcome| !outcome.is_empty())
 }
 
 pub fn name(object: &Value) -> &str {

@@ -9,7 +9,7 @@ use support::stand_in::{has_condition, is_terminating, items, label, name, text}
 use super::actors::Journal;
 use super::ledger::{Ledger, Pods, surely_has_nodes};
 use super::objects::RayObject;
-use super::site::{Readiness, Sharing};
+use super::site::{Pool, Readiness, Sharing, flavor_name};
 use super::world::*;
 use crate::bursts::is_burst;
 use crate::history::{State, uid};
@@ -251,8 +251,9 @@ fn check_one(world: &World, want: &Want) -> Result<(), String> {
         ),
         None => "no Workload is in line for it".to_owned(),
     };
-    if Ledger::now(world).place(*queue, pods).is_some() {
-        return if fits(Ledger::now(world)) {
+    if let Some(placed) = Ledger::now(world).place(*queue, pods) {
+        let is_passed_over = asked.iter().any(|asked| has_skipped_flavor(world, asked, &placed));
+        return if fits(Ledger::now(world)) && !is_passed_over {
             Err(format!("{what} waits, though it fits; {kueue_says}"))
         } else {
             Ok(())
@@ -282,6 +283,16 @@ pub fn is_out_of_step(world: &World, queue: usize, history: &[State]) -> bool {
         items(&waiting["spec"]["podSets"]).len() > 1 && refusals.count() > ENDLESS_REFUSALS
     };
     world.site.pools.len() > 1 && world.line(queue).iter().any(is_refused_without_end)
+}
+
+/// After a Workload has lost a flavor to another in the same cycle, Kueue tries only the later flavors,
+/// and then sets it aside. Its refusal names those, and not the one that has room.
+fn has_skipped_flavor(world: &World, waiting: &Value, placed: &[(Pool, Pods)]) -> bool {
+    let [(with_room, _)] = placed else { return false };
+    let message = text(&condition(waiting, "QuotaReserved")["message"]);
+    let is_named = |pool: &Pool| message.contains(&flavor_name(world.prefix, *pool));
+    let mut later = world.site.pools.iter().filter(|pool| *pool > with_room);
+    !is_named(with_room) && later.any(is_named)
 }
 
 /// Once its victim has left, Kueue may choose other flavors for a Workload, and find no nodes there.

@@ -28,6 +28,7 @@ pub fn tests_of_kueues_scheduler() -> Vec<Test> {
     let mut all = tests![one_cpu_costs_one_worker_in_a_shared_pool];
     all.extend(alone(tests![
         a_worker_with_no_node_blocks_no_queue,
+        fair_sharing_restarts_a_growing_cluster_only_once,
         workers_that_never_get_ready_are_retried_only_up_to_the_limit,
     ]));
     all
@@ -151,6 +152,43 @@ async fn one_cpu_costs_one_worker_in_a_shared_pool(case: &Case) {
     case.has_pods(1, "newcomer", |pod| label(pod, "ray.io/cluster") == "newcomer").await;
     case.runs(6000).await;
     assert_eq!(case.deleted_pods().await.len(), 1);
+}
+
+async fn fair_sharing_restarts_a_growing_cluster_only_once(case: &Case) {
+    let strategies = ["LessThanOrEqualToFinalShare", "LessThanInitialShare"];
+    case.stack.restart_kueue(json!({"fairSharing": {"preemptionStrategies": strategies}})).await;
+    let [scarce, ample, rival] =
+        ["scarce", "ample", "rival"].map(|end| format!("{}-{end}", case.name));
+    for flavor in [&scarce, &ample] {
+        let nodes = json!({"nodeLabels": {"pool": flavor}});
+        case.create_global(kueue("ResourceFlavor", flavor, nodes)).await;
+    }
+    let quotas = |scarce_cpus, ample_cpus| {
+        let flavors = [(&*scarce, scarce_cpus), (&*ample, ample_cpus)];
+        cluster_queue("", &flavors)["spec"]["resourceGroups"].take()
+    };
+    let pool = json!({"resourceGroups": quotas("2", "10")});
+    case.create_global(kueue("Cohort", &case.name, pool)).await;
+    let borrower = json!({
+        "cohortName": case.name, "resourceGroups": quotas("0", "0"), "namespaceSelector": {},
+        "preemption": {"reclaimWithinCohort": "Any"},
+    });
+    case.change_queue(borrower.clone()).await;
+    case.create_global(kueue("ClusterQueue", &rival, borrower)).await;
+    case.create(kueue("LocalQueue", "rival", json!({"clusterQueue": rival}))).await;
+
+    let on = |flavor: &str| json!({"template": {"spec": {"nodeSelector": {"pool": flavor}}}});
+    let mut cluster = merged(&between(0, 6), &json!({"headGroupSpec": on(&scarce)}));
+    cluster["workerGroupSpecs"][0] = merged(&cluster["workerGroupSpecs"][0], &on(&ample));
+    case.create(shrinkable("RayCluster", cluster)).await;
+    case.runs(7000).await;
+    let large = merged(&newcomer("2"), &json!({"spec": {"headGroupSpec": on(&scarce)}}));
+    case.create(labelled(QUEUE, "rival", large)).await;
+    reports_waiting(case, Some((6, "Yielding"))).await;
+    case.runs(1000).await;
+    case.delete("RayCluster", "newcomer", "Background").await;
+    case.runs(7000).await;
+    assert_eq!(case.deleted_pods().await.iter().filter(|pod| pod.contains("head")).count(), 1);
 }
 
 async fn a_worker_with_no_node_blocks_no_queue(case: &Case) {

@@ -1,12 +1,17 @@
 //! What each worker group of a running cluster should ask for, or why it must not.
 
+use jiff::SignedDuration;
+
 use super::draft;
 use super::sizes::{self, Need};
 use crate::decide::why::Why;
-use crate::model::api::{PodSet, Ray, WorkerGroup, Workload};
+use crate::model::api::{ConditionType, PodSet, Ray, WorkerGroup, Workload};
 use crate::model::claim::desired_workload::CannotQueue;
 use crate::model::claim::{Facts, suspend};
 use crate::model::podsets::{check_topology, worker_set};
+
+/// A core that is admitted again this soon has taken back the quota that it was preempted for.
+const AT_ONCE: SignedDuration = SignedDuration::from_secs(30);
 
 /// The needed workers, and then the optional ones. Each comes with a draft of its bursts.
 pub fn group_needs<'a>(
@@ -23,6 +28,9 @@ pub fn group_needs<'a>(
         return Ok(Vec::new());
     }
     check_none_is_deactivated(facts, &name)?;
+    if let Some(Workload { meta, .. }) = overtaken_preemptor(facts, core) {
+        return Err(Why::Yielding(format!("{}/{}", meta.namespace, meta.name)));
+    }
     let Some(set) = next_pods(facts, cluster, core, &name) else { return Ok(Vec::new()) };
     let has_quota = demand.group_shares(&name).any(|share| share.held > 0);
     if set.shares_a_domain() || (set.requires_one_domain() && has_quota) {
@@ -70,6 +78,25 @@ pub fn group_needs<'a>(
 /// The waiting Workload that the claim's optional workers leave the quota to.
 pub fn yielding_to<'a>(Facts { reservation, context, .. }: &Facts<'a>) -> Option<&'a String> {
     context.catalog.contended.get(reservation.core?.cluster_queue()?)
+}
+
+/// The Workload that fair sharing preempted the core for, if the core got that quota back first.
+///
+/// Bursts end with their core, so the queue's share falls, and Kueue prefers the core to its preemptor.
+/// If the cluster grew again, its share would rise, and Kueue would preempt it again, without end.
+fn overtaken_preemptor<'a>(
+    Facts { claim, .. }: &Facts<'a>,
+    core: &Workload,
+) -> Option<&'a Workload> {
+    let preemptor = claim.preemptor?;
+    let readmitted_at = core.reserved_at()?;
+    let has_waited_throughout = preemptor.is_in_line() && preemptor.queued_at()? <= readmitted_at;
+    let requeued_at = core.condition(ConditionType::REQUEUED)?.last_transition_time?;
+    if has_waited_throughout && readmitted_at.duration_since(requeued_at) <= AT_ONCE {
+        Some(preemptor)
+    } else {
+        None
+    }
 }
 
 fn check_none_is_deactivated(Facts { claim, .. }: &Facts, pod_set: &str) -> Result<(), Why> {

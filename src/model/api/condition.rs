@@ -23,6 +23,7 @@ impl ConditionType {
     pub const QUOTA_RESERVED: &str = "QuotaReserved";
     pub const ADMITTED: &str = "Admitted";
     pub const EVICTED: &str = "Evicted";
+    pub const PREEMPTED: &str = "Preempted";
     pub const REQUEUED: &str = "Requeued";
     pub const PODS_READY: &str = "PodsReady";
     pub const FINISHED: &str = "Finished";

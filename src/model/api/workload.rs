@@ -304,6 +304,14 @@ impl Workload {
         self.true_condition(ConditionType::EVICTED)
     }
 
+    /// The UID of the Workload that fair sharing last preempted this one for. Only the message tells,
+    /// and Kueue keeps that message when it admits this Workload again.
+    pub fn fair_sharing_preemptor(&self) -> Option<&str> {
+        let message = &self.condition(ConditionType::PREEMPTED)?.message;
+        let (preemptor, _) = message.split_once("due to Fair Sharing")?;
+        preemptor.split_once("(UID: ")?.1.split([',', ')']).next()
+    }
+
     /// The eviction by which Kueue itself, and not a person, took the Workload out of its queue.
     pub fn deactivation_by_kueue(&self) -> Option<&Condition> {
         self.eviction()

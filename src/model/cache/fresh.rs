@@ -53,6 +53,7 @@ pub fn view(cache: &Cache, id: &ClaimId, answers: Vec<Object>, now: Timestamp) -
     not_read.extend(claim.workloads.iter().map(|workload| &workload.meta));
     // The reads select by our label, so they miss the pods and Workloads that lack it.
     not_read.retain(|meta| meta.label(keys::CLAIM) != Some(&id.uid));
+    not_read.extend(claim.preemptor.map(|workload| &workload.meta));
     for sibling in &claim.siblings {
         not_read.extend(sibling.core.map(|core| &core.meta));
         not_read.push(&sibling.cluster.meta);

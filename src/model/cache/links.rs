@@ -17,6 +17,8 @@ pub enum Link {
     Serves(String),
     /// The object is controlled by the one with this UID, which is not of a Ray kind.
     OwnedBy(String),
+    /// The object is a Workload that fair sharing preempted for the one with this UID.
+    PreemptedFor(String),
     /// The object is a cluster that waits for its jobs before it is deleted.
     Draining,
     /// The object has an idle timeout of its own, or is marked as idle.
@@ -49,6 +51,8 @@ pub fn links(object: &Object) -> Vec<Link> {
             // The pods of a burst have the claim's label, so none has to be found by its cluster's name.
             if !workload.is_burst() {
                 links.extend(workload.subject().map(Link::Mentions));
+                let preemptor = workload.fair_sharing_preemptor();
+                links.extend(preemptor.map(|uid| Link::PreemptedFor(uid.to_owned())));
             }
         }
         Object::Pod(pod) => {

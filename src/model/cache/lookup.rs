@@ -50,6 +50,11 @@ impl Cache {
             (w.meta.creation_timestamp, slices::is_replacement(w), &w.meta.name)
         });
         claim.workloads.dedup_by_key(|workload| &workload.meta.uid);
+        if let Some(core) = claim.workloads.iter().rfind(|workload| workload.has_head())
+            && let Some(uid) = core.fair_sharing_preemptor()
+        {
+            claim.preemptor = self.get(uid).and_then(Object::as_workload);
+        }
 
         let mut makers: BTreeSet<Target> = claim.clusters.iter().map(|ray| ray.target()).collect();
         makers.extend(claim.subject_target());

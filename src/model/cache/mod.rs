@@ -129,6 +129,7 @@ impl Cache {
             }
             Object::Workload(workload) => {
                 related.extend(self.linked(Link::Mentions(workload.target())));
+                related.extend(self.linked(Link::PreemptedFor(workload.meta.uid.clone())));
                 if let Some(service) = workload.meta.controller_of_kind(Kind::RayService) {
                     related.extend(self.linked(Link::Serves(service.uid.clone())));
                 }

@@ -27,6 +27,8 @@ pub struct Claim<'a> {
     pub clusters: Vec<&'a Ray>,
     /// Oldest first.
     pub workloads: Vec<&'a Workload>,
+    /// The Workload of another claim or job that fair sharing last preempted the core for.
+    pub preemptor: Option<&'a Workload>,
     pub pods: Vec<&'a Pod>,
     /// Pods of an earlier cluster with the same name. KubeRay takes them for this claim's pods.
     pub namesakes: Vec<&'a Pod>,

@@ -35,6 +35,8 @@ struct Replay<'a> {
     given_way: BTreeMap<&'a str, Vec<i64>>,
     /// The multi-host replicas that have lost a pod. KubeRay then deletes the others.
     broken_replicas: BTreeSet<&'a str>,
+    /// The UIDs of each core with bursts that fair sharing has preempted, and of its preemptor.
+    overtaken: BTreeSet<[&'a str; 2]>,
 }
 
 /// A pod that has been seen running.
@@ -58,6 +60,7 @@ pub fn check(states: &[State], site: &Site, journal: &Journal) -> Result<(), Str
         running,
         evictions,
         given_way,
+        overtaken: BTreeSet::new(),
         broken_replicas,
     };
     for (index, (object, is_deleted)) in states.iter().enumerate() {
@@ -199,6 +202,15 @@ impl<'a> Replay<'a> {
             let lacks_nodes =
                 |(later, _): &State| uid(later) == uid(preemptor) && is_refused_for_nodes(later);
             if self.site.pools.len() > 1 && self.future.iter().any(lacks_nodes) {
+                return Ok(());
+            }
+            // The bursts end with their core, which may then have the lower share, and go first.
+            let is_own_burst = |other: &Value| is_burst(other) && are_of_one_run(other, victim);
+            let has_bursts = !is_burst(victim) && self.all("Workload").any(is_own_burst);
+            if message.contains("Fair Sharing")
+                && has_bursts
+                && self.overtaken.insert([uid(victim), uid(preemptor)])
+            {
                 return Ok(());
             }
         } else {

@@ -83,7 +83,10 @@ fn wants_of<'a>(
     let clusters = world.of(&object.name, "RayCluster");
     let running: Vec<&Value> = clusters.iter().copied().filter(|cluster| is_on(cluster)).collect();
     for cluster in &running {
-        wants.extend(missing_workers(world, object, cluster)?);
+        let workers = missing_workers(world, object, cluster)?;
+        if !cores.iter().any(|core| has_overtaken_its_preemptor(world, core)) {
+            wants.extend(workers);
+        }
     }
     // KubeRay neither restarts a cluster nor replaces it while one of its pods is left.
     if world.has_stuck_pod(&object.name) {
@@ -100,6 +103,13 @@ fn wants_of<'a>(
         check_upgrade_is_done(world, object, &running)?;
     }
     Ok(wants)
+}
+
+/// Fair sharing would preempt such a core again as soon as its cluster grew.
+pub fn has_overtaken_its_preemptor(world: &World, core: &Value) -> bool {
+    let message = text(&condition(core, "Preempted")["message"]);
+    let is_preemptor = |other: &Value| is_in_line(other) && message.contains(uid(other));
+    message.contains("Fair Sharing") && world.all("Workload").any(is_preemptor)
 }
 
 fn check_upgrade_is_done(

@@ -21,6 +21,28 @@ fn a_group_that_lacks_quota_gets_a_burst() {
 }
 
 #[test]
+fn a_cluster_does_not_grow_while_the_workload_that_it_overtook_waits() {
+    let preempted = |cause: &str| {
+        let message = format!("Previously: Preempted (UID: rival, JobUID: j) due to {cause}");
+        let rival = kueue("Workload", "rival", json!({"queueName": "other"}));
+        let requeued = growing(2).add(rival).condition("main", "Requeued", true, "Preempted");
+        requeued.change("main", |core| {
+            let condition = json!({"type": "Preempted", "status": "False", "message": message});
+            core["status"]["conditions"].as_array_mut().unwrap().push(condition);
+        })
+    };
+    let grows = |scene: &Scene| scene.due().contains(&"grow");
+    let overtaken = preempted("Fair Sharing within the cohort");
+    assert!(!grows(&overtaken));
+    assert!(grows(&overtaken.without("rival")));
+    assert!(grows(&overtaken.admit("rival")));
+    assert!(grows(&overtaken.later(9).condition("rival", "Requeued", true, "Preempted")));
+    let waited = overtaken.condition("main", "QuotaReserved", false, "Pending").later(31);
+    assert!(grows(&waited.admit("main")));
+    assert!(grows(&preempted("reclamation within the cohort")));
+}
+
+#[test]
 fn a_waiting_burst_follows_the_replicas() {
     let asked = growing(2).asked("burst");
     assert_snapshot!(asked.outcome("grow"), @"Running: nothing");

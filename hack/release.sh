@@ -7,7 +7,7 @@ usage() {
   cat >&2 <<'END'
 usage: hack/release.sh [--repository NAME] [--output FOLDER] [OS/ARCH=BINARY ...]
 
-  --repository    where the image will be, for the chart and install.yaml [default: rayquota]
+  --repository    where the image will be, for the chart and the manifests [default: rayquota]
   --output        an empty or new folder [default: target/dist]
   OS/ARCH=BINARY  a ready binary, such as linux/arm64=bin/rayquota; with none, it builds one
 END
@@ -105,7 +105,9 @@ pack "$scratch/image" >"$files/rayquota-$version-image.tar"
 cp -r manifests/chart "$scratch/chart"
 sed -i "s|^  repository: rayquota$|  repository: $repository|" "$scratch"/chart/{values,files/defaults}.yaml
 helm package "$scratch/chart" --destination "$files" >/dev/null
-sed "s|image: rayquota:|image: $repository:|" manifests/install.yaml >"$files/install.yaml"
+for manifest in install.yaml trial.yaml; do
+  sed "s|image: rayquota:|image: $repository:|" "manifests/$manifest" >"$files/$manifest"
+done
 
 (cd "$files" && sha256sum -- *) >"$scratch/SHA256SUMS"
 mkdir -p "$output"

@@ -40,6 +40,12 @@ done
 from_chart webhook-service.yaml | emit config/webhook/service.yaml
 from_chart certificates.yaml | emit config/webhook/secret.yaml
 from_chart read-tokens.yaml --set readTokens.enabled=true | emit config/read-tokens/cluster-role.yaml
+from_chart webhooks.yaml --set trial=true | emit config/trial/webhooks.yaml
+{
+  echo "# Rendered from config/manager/config.yaml by hack/render.sh."
+  echo "trial: true"
+  cat config/manager/config.yaml
+} | emit config/trial/config.yaml
 
 from_kustomize() {
   echo "# Rendered from $1 by hack/render.sh."
@@ -47,5 +53,6 @@ from_kustomize() {
 }
 
 from_kustomize config/default | emit manifests/install.yaml
+from_kustomize config/trial | emit manifests/trial.yaml
 from_kustomize config/embedded | emit manifests/embedded.yaml
 from_kustomize config/read-tokens | emit manifests/read-tokens.yaml

@@ -65,6 +65,7 @@ rules:
   - get
   - list
   - watch
+  - create
   - patch
   - delete
 - apiGroups:
@@ -512,7 +513,7 @@ webhooks:
   - expression: oldObject == null || !has(oldObject.metadata.deletionTimestamp)
     name: not-terminating
   - expression: request.userInfo.username != 'system:serviceaccount:rayquota-system:rayquota'
-      || oldObject == null || (has(oldObject.metadata.managedFields) && oldObject.metadata.managedFields.exists(entry,
+      || (oldObject != null && has(oldObject.metadata.managedFields) && oldObject.metadata.managedFields.exists(entry,
       entry.operation == 'Apply'))
     name: not-ours
   name: ray.rayquota.dev

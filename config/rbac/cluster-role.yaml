@@ -8,9 +8,10 @@ metadata:
 rules:
   # Delete: the cluster of a RayJob that is deleted, or evicted after it has ended; a cluster that
   # has drained; what the policy of a stopped job names; what Kueue's afterDeactivatedByKueue names.
+  # Create: only dry runs, which show what Kueue's built-in integration would do.
   - apiGroups: [ray.io]
     resources: [rayclusters, rayjobs, rayservices]
-    verbs: [get, list, watch, patch, delete]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
     verbs: [get, list, watch, create, patch, delete]

@@ -38,8 +38,7 @@ webhooks:
       - name: not-ours
         expression: >-
           request.userInfo.username != 'system:serviceaccount:rayquota-system:rayquota'
-          || oldObject == null
-          || (has(oldObject.metadata.managedFields)
+          || (oldObject != null && has(oldObject.metadata.managedFields)
           && oldObject.metadata.managedFields.exists(entry, entry.operation == 'Apply'))
   - name: submitter.rayquota.dev
     admissionReviewVersions: [v1]

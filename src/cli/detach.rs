@@ -15,12 +15,13 @@ use super::output::{self, say};
 use super::snapshot::installed_config;
 use crate::client::watch::{CLUSTER_PODS, SUBMITTER_PODS, Source};
 use crate::client::{ApiClient, Error};
+use crate::controller::built_in::Kueue;
 use crate::controller::lease::LEASE;
 use crate::controller::webhook::certificates::WEBHOOK_CONFIGURATION;
 use crate::decide::migration::handback::{
-    Consequence, Handback, Inventory, check_uninstall, hand_back, uninstall,
+    Consequence, Handback, Inventory, check_uninstall, hand_back, stranded, uninstall,
 };
-use crate::model::api::{Kind, Object, Reply, decode};
+use crate::model::api::{Kind, Object, Reply, decode, keys};
 
 /// KubeRay keeps writing meanwhile, so some writes meet a newer version and are made again.
 const ROUNDS: usize = 10;
@@ -37,7 +38,7 @@ pub struct Options {
     /// Nothing will take over, so also delete the Workloads; Ray's pods run on without quota
     #[arg(long, conflicts_with = "no_built_in")]
     uninstall: bool,
-    /// Go on even if the built-in integration would refuse to update or delete some objects
+    /// Go on even if some objects have only rayquota's queue label, or the built-in integration would refuse to update them
     #[arg(long)]
     force: bool,
     #[command(flatten)]
@@ -56,7 +57,8 @@ impl Options {
 
 pub async fn detach(options: &Options) -> anyhow::Result<ExitCode> {
     let api = options.installation.connection.open().await?;
-    let plan = options.plan(&inventory(&api, options).await?)?;
+    let found = inventory(&api, options).await?;
+    let plan = options.plan(&found)?;
     let row = |forecast: &Consequence| {
         vec![forecast.namespace.clone(), forecast.object.clone(), forecast.message.clone()]
     };
@@ -64,6 +66,16 @@ pub async fn detach(options: &Options) -> anyhow::Result<ExitCode> {
     if !plan.forecasts.is_empty() {
         let rows: Vec<_> = [header].into_iter().chain(plan.forecasts.iter().map(row)).collect();
         say(&layout::table(&rows))?;
+    }
+    let stranded = stranded(&found);
+    if !stranded.is_empty() && !options.force {
+        let command = if options.uninstall { "detach --uninstall" } else { "detach" };
+        bail!(
+            "nothing was changed, since only rayquota knows the label {} of {}; let them end, or delete them and create them with {}. To leave them without quota, run `rayquota {command} --force`",
+            keys::OWN_QUEUE,
+            stranded.join(", "),
+            keys::QUEUE
+        );
     }
     let refused = plan.forecasts.iter().filter(|forecast| forecast.is_refusal);
     let refused: Vec<String> =
@@ -98,11 +110,15 @@ async fn webhook_namespace(api: &ApiClient) -> Result<Option<String>, Error> {
 
 async fn inventory(api: &ApiClient, options: &Options) -> anyhow::Result<Inventory> {
     let mut inventory = Inventory::default();
+    if let Some(kueue) = Kueue::find(api).await? {
+        inventory.built_in_kinds = kueue.configured(api).await.unwrap_or_default().kinds;
+    }
     // Our configuration repeats Kueue's setting. Ours is gone if rayquota was deleted first.
-    if !options.uninstall
-        && let Ok(config) = installed_config(api, &options.installation.install_namespace).await
-    {
+    if let Ok(config) = installed_config(api, &options.installation.install_namespace).await {
         inventory.manages_jobs_without_queue_name = config.manage_jobs_without_queue_name;
+        if config.trial {
+            inventory.built_in_kinds = Kind::RAY.into();
+        }
     }
     let mut kinds = Vec::from(Kind::RAY);
     kinds.push(Kind::Workload);

@@ -1,5 +1,6 @@
 //! What `rayquota run` serves and does.
 
+pub mod built_in;
 pub mod endpoints;
 pub mod http;
 pub mod leader;

@@ -15,5 +15,6 @@ pub mod multikueue;
 pub mod outcome;
 pub mod quota;
 pub mod step;
+pub mod trial;
 pub mod why;
 pub mod workloads;

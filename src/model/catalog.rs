@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use crate::model::api::{
     CheckState, ClusterQueueSpec, Cohort, Flavor, Kind, Limits, LocalQueue, Ray, Setting,
-    StopPolicy, Target, Workload,
+    StopPolicy, Target, Workload, keys,
 };
-use crate::model::config::{KueueSettings, QuotaRules, Versions};
+use crate::model::config::{BuiltIn, KueueSettings, QuotaRules, Versions};
 
 /// The objects that belong to no Ray object, and the settings of Kueue and KubeRay.
 #[derive(Clone, Debug, Default)]
@@ -14,6 +14,8 @@ pub struct Catalog {
     settings: BTreeMap<Target, Setting>,
     pub versions: Versions,
     pub kueue: KueueSettings,
+    /// Only the controller fills this in. The commands judge every object as rayquota would.
+    pub built_in: BuiltIn,
     /// Kueue's resource settings. Only a command that has read Kueue's configuration has them.
     pub quota_rules: Option<QuotaRules>,
     /// Kinds that a command's user may not list everywhere. An object of such a kind may exist
@@ -58,11 +60,35 @@ impl Catalog {
             .map(|(target, setting)| (target.name.as_str(), setting))
     }
 
+    pub fn namespaces(&self) -> impl Iterator<Item = &str> {
+        self.all(Kind::Namespace, "").map(|(name, _)| name)
+    }
+
     pub fn namespace_labels(&self, name: &str) -> BTreeMap<String, String> {
         match self.get(&Target::new(Kind::Namespace, "", name)) {
             Some(Setting::Namespace { labels, .. }) => labels.to_map(),
             _ => [("kubernetes.io/metadata.name".to_owned(), name.to_owned())].into(),
         }
+    }
+
+    /// The queue that an admin has named with our label on a Namespace, to leave all of it to us.
+    pub fn namespace_queue(&self, name: &str) -> Option<&str> {
+        match self.get(&Target::new(Kind::Namespace, "", name))? {
+            Setting::Namespace { labels, .. } => {
+                labels.text(keys::OWN_QUEUE).filter(|queue| !queue.is_empty())
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether Kueue's built-in integration is on for this kind, in this namespace.
+    pub fn built_in_manages(&self, kind: Kind, namespace: &str) -> bool {
+        self.built_in.is_on_for(kind) && self.built_in.selects(&self.namespace_labels(namespace))
+    }
+
+    /// Where the built-in integration is on, only the objects that it ignores for our label are ours.
+    pub fn leaves_to_built_in(&self, ray: &Ray) -> bool {
+        self.built_in_manages(ray.top_kind(), &ray.meta.namespace) && !ray.has_only_our_label()
     }
 
     pub fn namespace_uid(&self, name: &str) -> Option<&str> {

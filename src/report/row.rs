@@ -53,7 +53,9 @@ impl<'a> Row<'a> {
             return (EntryState::Draining, "It will be deleted when its Ray jobs end".to_owned());
         }
         match (decision.phase, result) {
-            (Phase::Resting | Phase::Unmanaged, _) => self.without_quota(result, context),
+            (Phase::Resting | Phase::Unmanaged | Phase::LeftToBuiltIn, _) => {
+                self.without_quota(result, context)
+            }
             (Phase::Queued, _) => (EntryState::Waiting, self.why_queued().to_string()),
             (Phase::Reserved, _) => {
                 (EntryState::Starting, format!("{} is reserved", self.reserved()))

@@ -44,6 +44,7 @@ mod submit;
 mod switching;
 mod tenants;
 mod topology;
+mod trial;
 mod upgrade;
 mod usage;
 mod verdicts;
@@ -119,6 +120,7 @@ fn all_tests() -> (Vec<Test>, Vec<(&'static str, Vec<Test>)>) {
         usage::tests,
         forgery::tests,
         switching::tests,
+        trial::tests,
         wrappers::tests,
         versions::tests,
         upgrade::tests,
@@ -137,6 +139,7 @@ fn all_tests() -> (Vec<Test>, Vec<(&'static str, Vec<Test>)>) {
                 topology::tests,
                 neighbours::tests_of_kueue_and_kuberay,
                 migration::tests,
+                trial::tests_beside_the_built_in,
                 multikueue::tests,
                 verdicts::tests,
                 explore::tests,

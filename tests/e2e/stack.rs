@@ -12,7 +12,7 @@ use support::control_plane::{ControlPlane, free_port, localize, loopback, read_m
 use support::driver;
 use support::mirror::Mirror;
 use support::scrape::{fetch, metric};
-use support::shapes::{kueue, plain, ray, spare_class, urgent_class};
+use support::shapes::{kueue, opted_in, plain, ray, spare_class, urgent_class};
 use support::stand_in::{merged, text};
 use support::upstream::Upstream;
 use tokio::sync::OnceCell;
@@ -168,7 +168,19 @@ impl Stack {
     }
 
     pub async fn install_with_webhook_at(&self, port: u16) {
-        let files = ["manifests/install.yaml"]
+        self.install_from("manifests/install.yaml", port).await;
+    }
+
+    /// Puts a trial in the place of the full installation. Kueue is left as it is.
+    pub async fn start_trial(&self) {
+        self.kill_rayquota();
+        self.install_from("manifests/trial.yaml", self.webhook_port).await;
+        self.start_rayquota(json!({"trial": true}), &[]).await;
+        self.await_webhook_for(opted_in(ray("RayCluster", plain()))).await;
+    }
+
+    async fn install_from(&self, manifest: &str, port: u16) {
+        let files = [manifest]
             .into_iter()
             .chain(self.upstream.is_none().then_some("manifests/embedded.yaml"));
         let manifests = files.flat_map(|file| read_manifests(Path::new(file))).collect();
@@ -232,10 +244,11 @@ impl Stack {
     }
 
     pub async fn await_webhook(&self) {
-        let (path, probe) = (
-            "/apis/ray.io/v1/namespaces/default/rayclusters?dryRun=All",
-            ray("RayCluster", plain()),
-        );
+        self.await_webhook_for(ray("RayCluster", plain())).await;
+    }
+
+    pub async fn await_webhook_for(&self, probe: Value) {
+        let path = "/apis/ray.io/v1/namespaces/default/rayclusters?dryRun=All";
         until("the webhook at work", async || {
             let stored = self.api().call("POST", path, &probe).await?.body;
             (stored["spec"]["suspend"] == true).then_some(()).ok_or(stored.to_string())

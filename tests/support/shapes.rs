@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::stand_in::{merged, push};
 
 pub const QUEUE: &str = "kueue.x-k8s.io/queue-name";
+pub const OWN_QUEUE: &str = "rayquota.dev/queue-name";
 pub const KUEUE: &str = "kueue.x-k8s.io/v1beta2";
 pub const GPU: &str = "nvidia.com/gpu";
 
@@ -67,6 +68,12 @@ pub fn named(name: &str, object: Value) -> Value {
 
 pub fn labelled(key: &str, value: impl Into<Value>, object: Value) -> Value {
     merged(&object, &json!({"metadata": {"labels": {key: value.into()}}}))
+}
+
+/// With rayquota's queue label in place of Kueue's.
+pub fn opted_in(object: Value) -> Value {
+    let queue = object["metadata"]["labels"][QUEUE].clone();
+    labelled(OWN_QUEUE, queue, labelled(QUEUE, Value::Null, object))
 }
 
 pub fn annotated(key: &str, value: &str, object: Value) -> Value {

@@ -1,7 +1,10 @@
 # README.md has these values as a table.
 
 # Not a setting. It rises when a release adds values, which `helm upgrade --reuse-values` would hide.
-valuesRevision: 1
+valuesRevision: 2
+
+# Runs beside Kueue's built-in Ray integration, and manages only objects with the label rayquota.dev/queue-name.
+trial: false
 
 # A whole reference, as one string, also works.
 image:

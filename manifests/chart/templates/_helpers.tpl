@@ -87,5 +87,8 @@ env: {{- toYaml . | nindent 2 }}
 {{- $selector := include "rayquota.narrowed" (list . $config.managedJobsNamespaceSelector) | fromYaml -}}
 {{- $_ := set $config "managedJobsNamespaceSelector" $selector -}}
 {{- end -}}
+{{- if .Values.trial -}}
+{{- $_ := set $config "trial" true -}}
+{{- end -}}
 {{- toYaml $config -}}
 {{- end -}}

@@ -2,6 +2,7 @@
 {{- $account := printf "system:serviceaccount:%s:rayquota" .Release.Namespace }}
 {{- $outsideSystem := dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" (list "kube-system" .Release.Namespace) }}
 {{- $namespaces := include "rayquota.narrowed" (list . (dict "matchExpressions" (list $outsideSystem))) }}
+{{- $hasOurLabel := dict "key" "rayquota.dev/queue-name" "operator" "Exists" }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -25,6 +26,9 @@ webhooks:
         namespace: {{ .Release.Namespace }}
         path: /mutate
     namespaceSelector: {{- $namespaces | nindent 6 }}
+    {{- if .Values.trial }}
+    objectSelector: {{- toYaml (dict "matchExpressions" (list $hasOurLabel)) | nindent 6 }}
+    {{- end }}
     rules:
       - apiGroups: [ray.io]
         apiVersions: [v1]
@@ -38,13 +42,44 @@ webhooks:
       - name: not-ours
         expression: >-
           request.userInfo.username != '{{ $account }}'
-          || oldObject == null
-          || (has(oldObject.metadata.managedFields)
+          || (oldObject != null && has(oldObject.metadata.managedFields)
           && oldObject.metadata.managedFields.exists(entry, entry.operation == 'Apply'))
-  - name: submitter.rayquota.dev
+  {{- if .Values.trial }}
+  # In a namespace that has our label, every new Ray object gets it.
+  - name: namespace.rayquota.dev
     admissionReviewVersions: [v1]
     sideEffects: None
     failurePolicy: Fail
+    clientConfig:
+      service:
+        name: rayquota-webhook
+        namespace: {{ .Release.Namespace }}
+        path: /mutate
+    namespaceSelector:
+      {{- include "rayquota.narrowed" (list . (dict "matchExpressions" (list $outsideSystem $hasOurLabel))) | nindent 6 }}
+    objectSelector:
+      matchExpressions:
+        - key: rayquota.dev/queue-name
+          operator: DoesNotExist
+    rules:
+      - apiGroups: [ray.io]
+        apiVersions: [v1]
+        resources: [rayclusters, rayjobs, rayservices]
+        operations: [CREATE]
+    matchConditions:
+      - name: not-ours
+        expression: request.userInfo.username != '{{ $account }}'
+  {{- end }}
+  - name: submitter.rayquota.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    {{- if .Values.trial }}
+    # Nothing on a submitter Job tells whose it is, and the built-in integration's must not wait for us.
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    {{- else }}
+    failurePolicy: Fail
+    {{- end }}
     clientConfig:
       service:
         name: rayquota-webhook
@@ -100,6 +135,9 @@ webhooks:
         path: /mutate
         {{- end }}
     namespaceSelector: {{- $namespaces | nindent 6 }}
+    {{- if $.Values.trial }}
+    objectSelector: {{- toYaml (dict "matchExpressions" (list $hasOurLabel)) | nindent 6 }}
+    {{- end }}
     rules:
       - apiGroups: [ray.io]
         apiVersions: [v1]

@@ -5,6 +5,7 @@ pub mod attach;
 mod follow;
 mod inputs;
 pub mod job;
+mod label;
 mod logs;
 
 use std::pin::pin;
@@ -65,6 +66,7 @@ pub async fn submit(options: &Options) -> anyhow::Result<ExitCode> {
     let queue = choose_queue(&api, &namespace, submission.queue()).await?;
     check_priority_classes(&api, &submission.priority_classes()).await?;
     submission.direct_to(Some(&namespace), &queue);
+    label::choose(&api, &namespace, &mut submission.job).await;
     // Hold back Ctrl-C until both the job and its ConfigMap exist.
     let mut interrupt = pin!(maybe_done(tokio::signal::ctrl_c()));
     let _listens_once_polled = futures::poll!(&mut interrupt);

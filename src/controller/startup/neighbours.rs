@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
+use k8s_openapi::api::admissionregistration::v1::{
+    ValidatingWebhook, ValidatingWebhookConfiguration,
+};
 use k8s_openapi::api::apps::v1::Deployment;
 use serde_json::value::RawValue;
 
@@ -18,13 +20,16 @@ pub const KUEUE_CONFIG_FILE: &str = "controller_manager_config.yaml";
 pub const KUEUE_DEPLOYMENT: &str = "kueue-controller-manager";
 pub const KUBERAY_DEPLOYMENT: &str = "kuberay-operator";
 
-/// The namespace that Kueue is installed in. Its webhook has one name in every Helm release.
 pub async fn kueue_namespace(api: &ApiClient) -> Result<Option<String>, Error> {
     let all = api.all::<ValidatingWebhookConfiguration>().list("").await?;
-    let mut hooks = all.into_iter().filter_map(|item| item.webhooks).flatten();
-    let service =
-        hooks.find(|hook| hook.name == "vworkload.kb.io").map(|hook| hook.client_config.service);
-    Ok(service.map(|service| service.map_or("kueue-system".to_owned(), |found| found.namespace)))
+    Ok(all.into_iter().find_map(|item| namespace_behind(&item.webhooks?)))
+}
+
+/// Kueue's namespace, if these are Kueue's webhooks. One of them has the same name in every Helm release.
+pub fn namespace_behind(webhooks: &[ValidatingWebhook]) -> Option<String> {
+    let webhook = webhooks.iter().find(|webhook| webhook.name == "vworkload.kb.io")?;
+    let service = webhook.client_config.service.as_ref();
+    Some(service.map_or("kueue-system", |service| &service.namespace).to_owned())
 }
 
 /// Gives the defaults if Kueue's objects have other names than its manifests and its chart give them.

@@ -17,6 +17,7 @@ use super::preflight::{self, Grantee};
 use super::signals::stop_signal;
 use crate::client::ApiClient;
 use crate::client::watch::{self, Source};
+use crate::controller::built_in::{Follower, Kueue};
 use crate::controller::endpoints;
 use crate::controller::http::serve;
 use crate::controller::leader::{self, Inbox};
@@ -25,7 +26,7 @@ use crate::controller::listen::BindAddress;
 use crate::controller::state::ReplicaState;
 use crate::controller::webhook::Webhook;
 use crate::controller::webhook::certificates::Certificates;
-use crate::model::config::Config;
+use crate::model::config::{BuiltIn, Config};
 
 /// What the flags of `rayquota run` say.
 pub struct ReplicaSettings {
@@ -102,6 +103,7 @@ async fn start(
     let acceptor = certificates.acceptor()?;
     tasks.spawn(certificates.keep_fresh());
     fill_cache(state, settings.is_embedded, inbox, tasks).await;
+    follow_built_in(state, inbox, tasks).await?;
     Ok((Arc::new(Webhook::new(Arc::clone(state), own_username)), acceptor))
 }
 
@@ -148,6 +150,23 @@ async fn fill_cache(
         });
     }
     join_all(first_lists).await;
+}
+
+/// Learns which objects Kueue's built-in integration is in charge of, and keeps that up to date.
+async fn follow_built_in(
+    state: &Arc<ReplicaState>,
+    inbox: &Arc<Inbox>,
+    tasks: &mut JoinSet<()>,
+) -> anyhow::Result<()> {
+    if state.config.trial {
+        state.cache.write().set_built_in(BuiltIn::in_trial());
+    } else if let Some(kueue) = Kueue::find(&state.api.patient()).await? {
+        let follower = Follower::start(kueue, state).await;
+        let state = Arc::clone(state);
+        let inbox = Arc::clone(inbox);
+        tasks.spawn(async move { follower.run(&state, |touched| inbox.report(touched)).await });
+    }
+    Ok(())
 }
 
 fn bind(address: BindAddress, what: &str) -> anyhow::Result<TcpListener> {

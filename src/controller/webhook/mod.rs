@@ -7,6 +7,7 @@ mod multikueue;
 mod protocol;
 mod rotation;
 mod secret_path;
+mod switch;
 mod wrapper;
 
 use std::sync::Arc;
@@ -19,12 +20,14 @@ use serde_json::value::RawValue;
 use tokio::sync::Semaphore;
 use tracing::Instrument;
 
+use super::built_in;
 use super::http::{Response, respond, text};
 use super::state::ReplicaState;
 use crate::client::FIELD_MANAGER;
 use crate::decide::activity::drain::deletion::{self, Deletion};
 use crate::decide::edits::{self, Change};
 use crate::decide::migration::rollout;
+use crate::decide::trial;
 use crate::model::api::names::is_dns_subdomain;
 use crate::model::api::{
     BatchJob, Kind, Meta, Object, Ray, Read, Reply, Target, Write, decode, difference, keys,
@@ -119,6 +122,7 @@ impl Webhook {
         if new.meta.is_terminating() && old.is_some() {
             return Ok(Default::default());
         }
+        self.await_whoever_is_in_charge(new).await?;
         let owner = self.ray_owner(&new.meta, namespace).await?;
         let parent = if new.is_child() { owner } else { None };
         // The cache will not do: another replica may have just recorded this cluster's deletion.
@@ -131,6 +135,11 @@ impl Webhook {
         let context = self.state.context(&settings);
         let mut request = edits::Request::new(&change, parent.as_ref());
         request.dispatch = dispatch;
+        if trial::edits::opts_in(&request, &context) {
+            let reach = built_in::reach(&self.state.api.hasty(), new, context.catalog).await;
+            request.kueues_reach =
+                reach.map_err(|error| Denial::Lookup("Kueue".to_owned(), error))?;
+        }
         request.selected = selected.first().and_then(Object::as_ray);
         let workloads = match old {
             Some(old) if edits::needs_workloads(&request, &context) => {
@@ -168,10 +177,11 @@ impl Webhook {
         let namespace = &new.meta.namespace;
         let mut settings = self.state.cache.read().settings_only();
         self.look_up(&mut settings, Kind::Namespace, "", namespace).await?;
-        if let Some(queue) = newly_named(old, new, keys::QUEUE, Some(DEFAULT_QUEUE))
-            && self.state.context(&settings).selects_namespace(namespace)
-        {
-            self.look_up(&mut settings, Kind::LocalQueue, namespace, queue).await?;
+        if self.state.context(&settings).selects_namespace(namespace) {
+            let kueues = newly_named(old, new, keys::QUEUE, Some(DEFAULT_QUEUE));
+            for queue in kueues.into_iter().chain(newly_named(old, new, keys::OWN_QUEUE, None)) {
+                self.look_up(&mut settings, Kind::LocalQueue, namespace, queue).await?;
+            }
         }
         let default_class = if settings.catalog.kueue.defaults_priority_class {
             Some(DEFAULT_PRIORITY_CLASS)

@@ -22,7 +22,9 @@ impl Webhook {
             changes_spec: old.is_some_and(Ray::is_dispatched) && changes_spec(review),
             queue_dispatches: None,
         };
-        let Some(name) = joined_queue(old, new) else { return Ok(dispatch) };
+        let default = settings.catalog.namespace_queue(&new.meta.namespace);
+        let default = default.unwrap_or(DEFAULT_QUEUE).to_owned();
+        let Some(name) = joined_queue(old, new, &default) else { return Ok(dispatch) };
         let is_multikueue_in_use = new.is_dispatched()
             || old.is_some_and(Ray::is_dispatched)
             || settings.catalog.checks_by(keys::MULTIKUEUE).next().is_some();
@@ -43,9 +45,9 @@ impl Webhook {
 }
 
 /// The LocalQueue that this edit puts the object in, unless the object was there already.
-fn joined_queue<'a>(old: Option<&Ray>, new: &'a Ray) -> Option<&'a str> {
+fn joined_queue<'a>(old: Option<&Ray>, new: &'a Ray, default: &'a str) -> Option<&'a str> {
     let queue = match old {
-        None => new.queue().unwrap_or(DEFAULT_QUEUE),
+        None => new.queue().unwrap_or(default),
         Some(old) if old.queue() == new.queue() => return None,
         Some(_) => new.queue()?,
     };

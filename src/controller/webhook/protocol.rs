@@ -52,6 +52,10 @@ pub enum Denial {
     Refused(#[from] Refusal),
     #[error("rayquota cannot look up {0}: {1}; try again")]
     Lookup(String, client::Error),
+    #[error(
+        "Kueue is restarting without its Ray integration, and rayquota takes over once its old pods are gone; try again"
+    )]
+    Switching,
     #[error("{0}")]
     Deferred(String),
     #[error("{0} is gone, or was replaced")]

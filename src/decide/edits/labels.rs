@@ -11,14 +11,15 @@ impl Review<'_> {
             return Ok(());
         }
         let meta = &mut self.object.meta;
-        if let Some(queue) = managed_before.and_then(Ray::queue) {
+        if let Some(old) = managed_before
+            && let Some(queue) = old.queue()
+        {
+            let key = old.queue_label();
             if queue != DEFAULT_QUEUE {
-                self.warnings.push(format!(
-                    "the label {} cannot be removed; it stays {queue:?}",
-                    keys::QUEUE
-                ));
+                self.warnings
+                    .push(format!("the label {key} cannot be removed; it stays {queue:?}"));
             }
-            meta.labels.set(keys::QUEUE, queue);
+            meta.labels.set(key, queue);
             return Ok(());
         }
         if !self.request.creates_top_level_object() {
@@ -29,7 +30,7 @@ impl Review<'_> {
         } else if meta.labels.contains_key(keys::QUEUE)
             && self.context.selects_namespace(&meta.namespace)
         {
-            return Err(Refusal::EmptyQueue);
+            return Err(Refusal::EmptyQueue(keys::QUEUE));
         }
         Ok(())
     }

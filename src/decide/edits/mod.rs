@@ -26,7 +26,7 @@ mod wrapper;
 pub use crate::decide::bursts::replicas::needs_pods;
 pub use change::Change;
 pub use job::{review_job, review_ownerless_job};
-pub use refusal::{MOST_WAITING_PODS, Refusal};
+pub use refusal::{MOST_WAITING_PODS, Overlap, Refusal};
 pub use request::{Dispatch, Request, Wrapper};
 pub use review::Review;
 pub use stages::{needs_workloads, review};

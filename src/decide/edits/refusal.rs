@@ -13,8 +13,12 @@ pub enum Refusal {
     Faults { object: Target, faults: Vec<Fault> },
     #[error("KubeRay would reject {object}: {}", objections.join(". Also, "))]
     KubeRayWouldReject { object: Target, objections: Vec<String> },
-    #[error("the label {key} is empty; name a LocalQueue, or remove the label", key = keys::QUEUE)]
-    EmptyQueue,
+    #[error("the label {0} is empty; name a LocalQueue, or remove the label")]
+    EmptyQueue(&'static str),
+    #[error("both rayquota and Kueue's built-in integration would take {object}: {overlap}")]
+    KueueWouldTakeIt { object: Target, overlap: Overlap },
+    #[error("MultiKueue cannot send {0} to a worker cluster while it has the label {ours}; use {kueues} instead", ours = keys::OWN_QUEUE, kueues = keys::QUEUE)]
+    OwnLabelWithMultiKueue(Target),
     #[error("{object} is in its queue already, so {gate} cannot be added to {key}; create it again", key = keys::GATED_BY)]
     LateAdmissionGate { object: Target, gate: String },
     #[error(
@@ -65,4 +69,38 @@ pub enum Refusal {
     SelectsDraining(Target),
     #[error("the annotation {key} cannot be read: {0}", key = keys::IDLE_TIMEOUT)]
     UnreadableIdleTimeout(#[from] NotADuration),
+}
+
+/// Why Kueue would act on an object that has our queue label.
+#[derive(Debug, thiserror::Error)]
+pub enum Overlap {
+    #[error("it has the labels {} and {}; keep only one", keys::OWN_QUEUE, keys::QUEUE)]
+    BothLabels,
+    #[error(
+        "it has had the label {}, and cannot be given {}; to hand it to Kueue, delete it and create it with that label alone",
+        keys::OWN_QUEUE,
+        keys::QUEUE
+    )]
+    HandedOver,
+    #[error("the namespace {0} has a LocalQueue named default, so Kueue queues its Ray objects and their pods whatever their labels. {remedy}", remedy = leave_the_namespace(.0))]
+    DefaultQueue(String),
+    #[error("Kueue has manageJobsWithoutQueueName, so it queues the Ray objects in the namespace {0} whatever their labels. {remedy}", remedy = leave_the_namespace(.0))]
+    EveryJob(String),
+    #[error(
+        "the annotation {} has Kueue put its own scheduling gate on the pods; remove it, since rayquota lets any cluster grow in place",
+        keys::ELASTIC
+    )]
+    ElasticJob,
+    #[error(
+        "a pod template has the label {}, so Kueue would queue each pod again; remove it",
+        keys::QUEUE
+    )]
+    LabelledPods,
+}
+
+fn leave_the_namespace(namespace: &str) -> String {
+    let key = keys::OWN_QUEUE;
+    format!(
+        "Use another namespace, or have an admin leave this one to rayquota: run `kubectl label namespace {namespace} {key}=QUEUE`, add {{key: {key}, operator: DoesNotExist}} to the matchExpressions of Kueue's managedJobsNamespaceSelector, and restart Kueue"
+    )
 }

@@ -1,6 +1,7 @@
 //! A write to a Ray object, with all that the webhook has looked up about it.
 
 use super::Change;
+use crate::decide::trial::probe::Reach;
 use crate::model::api::{Object, Pod, Ray, Workload};
 
 pub struct Request<'a> {
@@ -19,6 +20,8 @@ pub struct Request<'a> {
     /// Filled in if `asks_for_more` says so.
     pub wrapper: Wrapper,
     pub dispatch: Dispatch,
+    /// Whether Kueue takes objects that lack its label in this namespace. Filled in if `opts_in` says so.
+    pub kueues_reach: Option<Reach>,
 }
 
 /// What is known of the owner that a write names.
@@ -51,6 +54,7 @@ impl<'a> Request<'a> {
             pods: Vec::new(),
             wrapper: Wrapper::default(),
             dispatch: Dispatch::default(),
+            kueues_reach: None,
         }
     }
 

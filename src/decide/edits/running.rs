@@ -162,7 +162,7 @@ impl Review<'_> {
         if old.is_suspended() {
             return;
         }
-        let mut changed = vec![keys::QUEUE, keys::TIME_LIMIT];
+        let mut changed = vec![old.queue_label(), keys::TIME_LIMIT];
         changed.retain(|key| old.meta.label(key) != self.object.meta.label(key));
         // Kueue lets one WorkloadPriorityClass take the place of another, but not of none.
         let had_class = old.meta.label(keys::PRIORITY_CLASS).is_some();

@@ -32,6 +32,9 @@ pub fn unknown_keys(ray: &Ray) -> Vec<String> {
     for key in keys::FOR_USERS.iter().filter(|key| ray.meta.labels.contains_key(key)) {
         slips.push(format!("the label {key} is ignored; make it an annotation"));
     }
+    if ray.meta.annotations.contains_key(keys::OWN_QUEUE) {
+        slips.push(format!("the annotation {} is ignored; make it a label", keys::OWN_QUEUE));
+    }
     let written: BTreeSet<&str> =
         ray.meta.labels.keys().chain(ray.meta.annotations.keys()).collect();
     for key in written {

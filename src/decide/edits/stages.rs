@@ -5,6 +5,7 @@ use super::intent::as_the_user_means_it;
 use super::review::{Review, Transition};
 use super::{Refusal, Request, running, slips, wrapper};
 use crate::decide::activity::{drain, idle};
+use crate::decide::trial;
 use crate::model::api::{Kind, Marks, Ray, keys};
 use crate::model::claim::Context;
 
@@ -31,6 +32,9 @@ pub fn needs_workloads(request: &Request, context: &Context) -> bool {
 
 /// The object as it should be stored, or why the write is refused.
 pub fn review(request: &Request, context: &Context) -> Result<Accepted, Refusal> {
+    if trial::edits::is_left_to_built_in(request, context) {
+        return Ok(Accepted { object: request.new.clone(), warnings: Vec::new() });
+    }
     if let Some(cluster) = request.selected
         && cluster.is_draining()
     {
@@ -39,6 +43,7 @@ pub fn review(request: &Request, context: &Context) -> Result<Accepted, Refusal>
     let managed_before = request.old.filter(|old| is_managed(old, request.parent, context));
     let mut review =
         Review { request, context, object: as_the_user_means_it(request), warnings: Vec::new() };
+    review.settle_own_label(managed_before)?;
     review.settle_queue(managed_before)?;
     let is_outside = wrapper::is_outside(request, managed_before.is_some(), context)?;
     review.object.meta.set_flag(keys::OUTSIDE_WRAPPER, is_outside);

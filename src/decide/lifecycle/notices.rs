@@ -20,6 +20,7 @@ pub fn notices(
     let draining = claim.subject.and_then(|cluster| drain::notice(cluster, context.config));
     let silence = reservation.waiting_cores.first().map(|waiting| end_of_silence(waiting, context));
     let state = match phase {
+        Phase::LeftToBuiltIn => return (Vec::new(), None),
         Phase::Unmanaged => return (Vec::from_iter(draining), None),
         Phase::Resting | Phase::Running => None,
         Phase::Queued => waiting(facts),

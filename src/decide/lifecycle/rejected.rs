@@ -28,6 +28,7 @@ pub fn is_ignored_by_kuberay(cluster: &Ray, cache: &Cache, context: &Context) ->
     }
     let claim = cache.claim(&ClaimId::for_ray(cluster));
     claim.job().is_none()
+        && !context.leaves_claim_to_built_in(&claim)
         && claim.pods.is_empty()
         && !claim.workloads.is_empty()
         && context.deadline(claim.spec_seen_at, KUBERAYS_TURN).has_passed()

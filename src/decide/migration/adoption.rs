@@ -3,7 +3,7 @@
 use crate::decide::event::{Event, Reason};
 use crate::decide::step::{Action, Step};
 use crate::decide::workloads::add_finalizer;
-use crate::model::api::{Kind, Placement, Ray, StartRecord, Template, Workload, keys};
+use crate::model::api::{Kind, Placement, StartRecord, Template, Workload, keys};
 use crate::model::claim::{Facts, desired_workload, suspend};
 
 /// Puts our label and finalizer on a Workload that somebody else made for the claim.
@@ -23,8 +23,8 @@ pub fn adopt_workload(Facts { claim, context, .. }: &Facts) -> Option<Step> {
         } else {
             meta.set_finalizer(keys::IN_USE_FINALIZER, false);
         }
-        if meta.controller().is_none() {
-            meta.owner_references.extend(claim.owner().map(Ray::owner_reference));
+        if let Some(owner) = claim.owner() {
+            desired_workload::tie_to_owner(meta, owner, context.catalog);
         }
         for owner in &mut meta.owner_references {
             owner.block_owner_deletion = Some(false);

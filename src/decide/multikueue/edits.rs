@@ -8,6 +8,11 @@ impl Review<'_> {
     pub fn settle_managed_by(&mut self) -> Result<(), Refusal> {
         let queue_dispatches = self.request.dispatch.queue_dispatches;
         let object = self.object.target();
+        let is_for_multikueue = queue_dispatches == Some(true) || self.object.is_dispatched();
+        // MultiKueue finds the object as its Workload's owner, and such a Workload has none.
+        if is_for_multikueue && self.object.own_queue().is_some() {
+            return Err(Refusal::OwnLabelWithMultiKueue(object));
+        }
         match self.request.old {
             None if queue_dispatches == Some(true) => {
                 *self.object.managed_by_mut() = Some(keys::MULTIKUEUE.to_owned());

@@ -1,6 +1,9 @@
 //! Every label, annotation, finalizer and gate that rayquota reads or writes.
 
 pub const OWN_PREFIX: &str = "rayquota.dev/";
+/// Label that users set on Ray objects in place of Kueue's, which the built-in integration then ignores.
+/// On a Namespace, it gives every new Ray object there this label.
+pub const OWN_QUEUE: &str = "rayquota.dev/queue-name";
 /// Label on Workloads and pods: the UID of the RayCluster or RayJob that they are charged to.
 pub const CLAIM: &str = "rayquota.dev/claim";
 /// Annotation on Workloads: the object that they are charged to, as `Kind/name`.
@@ -71,7 +74,7 @@ pub const QUOTA_GATE: &str = "rayquota.dev/quota";
 /// The annotations that users may set.
 pub const FOR_USERS: [&str; 2] = [BURST_CLASS, IDLE_TIMEOUT];
 /// The labels and annotations that we put on Ray objects, and that a copy of one may carry.
-pub const ON_RAY_OBJECTS: [&str; 18] = [
+pub const ON_RAY_OBJECTS: [&str; 19] = [
     AUTOSCALED,
     AWAITED,
     CREATED_SUSPENDED,
@@ -80,6 +83,7 @@ pub const ON_RAY_OBJECTS: [&str; 18] = [
     IDLE_SINCE,
     IDLE_WARNED,
     OUTSIDE_WRAPPER,
+    OWN_QUEUE,
     PARKED_POLICY,
     PARKED_TIMEOUT,
     PARTLY_GROWN,

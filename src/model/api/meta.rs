@@ -83,6 +83,10 @@ impl Meta {
         self.owner_references.iter().find(|owner| owner.controller == Some(true))
     }
 
+    pub fn is_owned_by_its_namespace(&self) -> bool {
+        self.owner_references.iter().any(|owner| owner.kind == Kind::Namespace.name())
+    }
+
     pub fn is_controlled_by(&self, other: &Self) -> bool {
         self.controller().is_some_and(|(_, owner)| owner.uid == other.uid)
     }

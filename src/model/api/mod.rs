@@ -20,6 +20,7 @@ mod pod;
 mod pod_set;
 mod quantity;
 mod queue;
+mod queue_labels;
 mod ray;
 mod resources;
 mod role;

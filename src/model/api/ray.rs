@@ -258,11 +258,6 @@ impl Ray {
         !self.is_suspended() && !self.meta.is_terminating()
     }
 
-    /// An empty label names no queue.
-    pub fn queue(&self) -> Option<&str> {
-        self.meta.label(keys::QUEUE).filter(|name| !name.is_empty())
-    }
-
     /// Whether the webhook has put off a request to delete this RayCluster.
     pub fn is_deletion_deferred(&self) -> bool {
         self.kind() == Kind::RayCluster

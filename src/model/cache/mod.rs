@@ -15,9 +15,12 @@ use jiff::Timestamp;
 pub use expectations::{Expectations, Trust};
 pub use summary::Summary;
 
-use crate::model::api::{ClusterQueue, Kind, Meta, Object, Pod, Ray, Setting, Target, Workload};
+use crate::model::api::{
+    ClusterQueue, Kind, Meta, Object, Pod, Ray, Setting, Target, Workload, keys,
+};
 use crate::model::catalog::Catalog;
 use crate::model::claim::ClaimId;
+use crate::model::config::BuiltIn;
 use links::{Link, links, maker_of};
 
 #[derive(Clone, Debug, Default)]
@@ -130,7 +133,9 @@ impl Cache {
             Object::Workload(workload) => {
                 related.extend(self.linked(Link::Mentions(workload.target())));
                 related.extend(self.linked(Link::PreemptedFor(workload.meta.uid.clone())));
-                if let Some(service) = workload.meta.controller_of_kind(Kind::RayService) {
+                let cluster = workload.meta.label(keys::CLAIM).and_then(|uid| self.ray(uid));
+                let made_by_service = cluster.map_or(&workload.meta, |cluster| &cluster.meta);
+                if let Some(service) = made_by_service.controller_of_kind(Kind::RayService) {
                     related.extend(self.linked(Link::Serves(service.uid.clone())));
                 }
             }
@@ -163,6 +168,14 @@ impl Cache {
         self.quota_revision += 1;
         Arc::make_mut(&mut self.catalog).set(target, setting);
         touched
+    }
+
+    pub fn set_built_in(&mut self, built_in: BuiltIn) -> BTreeSet<ClaimId> {
+        if self.catalog.built_in == built_in {
+            return BTreeSet::new();
+        }
+        Arc::make_mut(&mut self.catalog).built_in = built_in;
+        self.claims()
     }
 
     pub fn set_contended(&mut self, contended: BTreeMap<String, String>) -> BTreeSet<ClaimId> {
@@ -217,7 +230,8 @@ impl Cache {
     }
 
     pub fn draining_clusters(&self) -> impl Iterator<Item = &Ray> {
-        self.linked(Link::Draining).filter_map(Object::as_ray)
+        let clusters = self.linked(Link::Draining).filter_map(Object::as_ray);
+        clusters.filter(|cluster| !self.catalog.leaves_to_built_in(cluster))
     }
 
     pub fn clusters_that_may_idle(&self) -> impl Iterator<Item = &Ray> {

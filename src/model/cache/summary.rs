@@ -198,7 +198,7 @@ fn likeness_at_rest(burst: &Workload, pods: &[&Pod]) -> Option<Likeness> {
         && !burst.is_revoked()
         && burst.is_guarded()
         && burst.meta.label(keys::CLAIM).is_some()
-        && burst.meta.label(keys::JOB_UID).is_some()
+        && burst.meta.is_owned_by_its_namespace()
         && burst.true_condition(ConditionType::PODS_READY).is_some();
     if !is_settled || pods.len() != burst.held(set) as usize {
         return None;

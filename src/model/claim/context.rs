@@ -102,10 +102,28 @@ impl Context<'_> {
 
     /// Whether the object is in scope, or was when we started or changed it.
     pub fn manages(&self, ray: &Ray) -> bool {
+        if self.catalog.leaves_to_built_in(ray) {
+            return false;
+        }
         has_our_marks(ray) || (self.is_in_scope(ray) && !self.is_wrapped(ray, None))
     }
 
+    pub fn leaves_claim_to_built_in(&self, claim: &Claim) -> bool {
+        if let Some(ray) = claim.owner().or(claim.clusters.first().copied()) {
+            return self.catalog.leaves_to_built_in(ray);
+        }
+        // The Ray object is gone, so only its Workloads tell whose it was.
+        claim.workloads.iter().any(|workload| {
+            let Some((kind, _)) = workload.meta.ray_controller() else { return false };
+            workload.meta.label(keys::CLAIM).is_none()
+                && self.catalog.built_in_manages(kind, &claim.id.namespace)
+        })
+    }
+
     pub fn manages_claim(&self, claim: &Claim) -> bool {
+        if self.leaves_claim_to_built_in(claim) {
+            return false;
+        }
         let mut rays = claim.owner().into_iter().chain(claim.clusters.iter().copied());
         if rays.any(|ray| self.manages(ray) && !self.is_wrapped(ray, claim.owner())) {
             return true;

@@ -173,12 +173,12 @@ impl<'a> WorkloadBuilder<'a> {
         meta.labels = owner.labels.only(is_copied);
         meta.annotations = owner.annotations.only(is_passed_on);
         if !owner.uid.is_empty() {
-            meta.owner_references.push(self.owner.owner_reference());
+            tie_to_owner(&mut meta, self.owner, context.catalog);
             mark_as_ours(&mut meta, &self.subject.meta.uid);
         }
         meta.annotate(keys::SUBJECT, self.subject.to_string());
         let spec = WorkloadSpec {
-            queue_name: owner.label(keys::QUEUE).unwrap_or_default().to_owned(),
+            queue_name: self.owner.queue().unwrap_or_default().to_owned(),
             pod_sets,
             maximum_execution_time_seconds: owner
                 .label(keys::TIME_LIMIT)
@@ -227,19 +227,35 @@ pub fn mark_as_ours(meta: &mut Meta, claim: &str) {
     meta.set_finalizer(keys::PODS_FINALIZER, true);
 }
 
-/// Adds the label by which Kueue's tools find a Workload. Kueue frees the quota of one that has this
-/// label and no owner, as after an orphan deletion, so the namespace becomes a second owner.
+/// Makes the Ray object the Workload's controller, unless the built-in integration could see that.
+/// It finishes every Workload of a deleted Ray object at once, whatever the object's labels are.
+pub fn tie_to_owner(meta: &mut Meta, owner: &Ray, catalog: &Catalog) {
+    if owner.own_queue().is_some() || catalog.built_in.is_on_for(owner.kind()) {
+        meta.owner_references.retain(|reference| reference.uid != owner.meta.uid);
+        if owner.kind() == Kind::RayService {
+            meta.annotate(keys::OWNER, owner.to_string());
+        }
+    } else if meta.controller().is_none() {
+        meta.owner_references.push(owner.owner_reference());
+    }
+}
+
+/// Makes the namespace an owner, since Kueue frees the quota of a Workload that has lost all its owners.
+/// A Workload that has a controller also gets the label by which Kueue's tools find it.
 pub fn identify(meta: &mut Meta, catalog: &Catalog) {
-    let owner = meta.any_controller().cloned();
-    let namespace = catalog.namespace_uid(&meta.namespace);
-    let (Some(owner), Some(namespace)) = (owner, namespace) else {
+    let Some(namespace) = catalog.namespace_uid(&meta.namespace) else {
         meta.labels.remove(keys::JOB_UID);
         return;
     };
-    if owner.kind == Kind::RayService.name() {
-        meta.annotate(keys::OWNER, format!("{}/{}", owner.kind, owner.name));
+    match meta.any_controller().cloned() {
+        Some(owner) => {
+            if owner.kind == Kind::RayService.name() {
+                meta.annotate(keys::OWNER, format!("{}/{}", owner.kind, owner.name));
+            }
+            meta.labels.set(keys::JOB_UID, owner.uid);
+        }
+        None => meta.labels.remove(keys::JOB_UID),
     }
-    meta.labels.set(keys::JOB_UID, owner.uid);
     meta.owner_references.retain(|other| other.uid != namespace);
     meta.owner_references.push(OwnerReference {
         api_version: Kind::Namespace.api_version().to_owned(),

@@ -12,6 +12,8 @@ use crate::model::podsets::{Fingerprint, Growth, pod_sets};
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Phase {
+    /// Kueue's built-in integration is in charge of the object.
+    LeftToBuiltIn,
     /// The object has no queue, or a wrapper's Workload pays for it.
     Unmanaged,
     /// The claim has no quota and asks for none: its object is paused, finished or gone.
@@ -33,6 +35,9 @@ impl Phase {
         is_stopping: bool,
         context: &Context,
     ) -> Self {
+        if context.leaves_claim_to_built_in(claim) {
+            return Self::LeftToBuiltIn;
+        }
         if !context.manages_claim(claim) {
             return Self::Unmanaged;
         }

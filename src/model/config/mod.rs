@@ -1,5 +1,6 @@
 //! The configuration file and the feature gates.
 
+mod built_in;
 mod gates;
 mod kueue;
 mod versions;
@@ -10,6 +11,7 @@ use kube::core::{Expression, Selector};
 use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
 
+pub use built_in::BuiltIn;
 pub use gates::{Gate, Gates};
 pub use kueue::{KueueSettings, QuotaRules};
 pub use versions::{Program, RayCrds, Versions};
@@ -20,6 +22,8 @@ use crate::model::input;
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Config {
+    /// Kueue's built-in integration stays on, and we manage only the objects that have our label.
+    pub trial: bool,
     pub feature_gates: Gates,
     pub manage_jobs_without_queue_name: bool,
     #[serde(deserialize_with = "selector")]
@@ -76,6 +80,7 @@ impl Default for Config {
         let system = ["kube-system", "kueue-system", "rayquota-system"].map(String::from);
         let outside = Expression::NotIn("kubernetes.io/metadata.name".to_owned(), system.into());
         Self {
+            trial: false,
             feature_gates: Gates::default(),
             manage_jobs_without_queue_name: false,
             managed_jobs_namespace_selector: outside.into(),

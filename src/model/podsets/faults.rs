@@ -26,8 +26,8 @@ pub enum Fault {
     BadAdmissionGates(String),
     #[error("the label {key} is {0:?}; it must be a positive number of seconds", key = keys::TIME_LIMIT)]
     BadTimeLimit(String),
-    #[error("the label {key} is {0:?}; it must be the name of a LocalQueue", key = keys::QUEUE)]
-    BadQueueName(String),
+    #[error("the label {key} is {name:?}; it must be the name of a LocalQueue")]
+    BadQueueName { key: &'static str, name: String },
     #[error("spec.deletionStrategy: {0}")]
     BadDeletionStrategy(String),
     #[error("it has neither rayClusterSpec nor clusterSelector; set one of them")]
@@ -99,7 +99,7 @@ pub fn faults(ray: &Ray, sets: &[PodSet], limit: usize) -> Vec<Fault> {
     if let Some(name) = ray.queue()
         && !is_dns_subdomain(name)
     {
-        found.push(Fault::BadQueueName(name.to_owned()));
+        found.push(Fault::BadQueueName { key: ray.queue_label(), name: name.to_owned() });
     }
     let gates = admission_gates(&ray.meta);
     if !are_valid_and_distinct(&gates) {

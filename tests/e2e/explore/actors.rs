@@ -56,9 +56,10 @@ impl<'a> Actors<'a> {
         self.journal.has_node_trouble |= action.topic() == "nodes";
         match action {
             Action::Create(object) => self.create(object).await?,
-            Action::Submit(job) => drop(others.try_create(job.manifest(&case.name)).await?),
+            Action::Submit(job) => drop(others.try_create(job.manifest(site, &case.name)).await?),
             Action::Cancel(job) => {
-                self.delete(&others.path("Job", &job.name), "Background").await?
+                self.delete(&others.path(site.kind_of_plain_jobs(), &job.name), "Background")
+                    .await?
             }
             Action::Scale { object, group, replicas } => {
                 self.scale(object, *group, *replicas).await?
@@ -132,7 +133,11 @@ impl<'a> Actors<'a> {
             Action::KillRayquota => {
                 case.stack.kill_rayquota();
                 tokio::time::sleep(Duration::from_secs(1)).await;
-                case.stack.restart_rayquota(json!({}), &[]).await;
+                if site.is_trial {
+                    case.stack.start_trial().await;
+                } else {
+                    case.stack.restart_rayquota(json!({}), &[]).await;
+                }
             }
         }
         Ok(())

@@ -67,6 +67,7 @@ pub fn check(states: &[State], site: &Site, journal: &Journal) -> Result<(), Str
         replay.future = &states[index + 1..];
         match text(&object["kind"]) {
             "Workload" => replay.see_workload(object),
+            "Pod" if object_of(object).starts_with("batch") => {}
             "Pod" if *is_deleted || is_terminating(object) => replay.see_pod_go(object)?,
             "Pod" if !label(object, "ray.io/group").is_empty() => replay.see_pod(object),
             _ => {}

@@ -62,7 +62,8 @@ async fn generated_sites_pass_every_check(case: &Case) {
     let mut failed = Vec::new();
     for seed in numbers("EXPLORE_SEEDS").unwrap_or(SEEDS.into()) {
         let (began, mut random) = (Instant::now(), Rng::with_seed(seed));
-        let site = Site::draw(&mut random);
+        let mut site = Site::draw(&mut random);
+        site.is_trial = integration == Integration::Rayquota && seed % 4 == 3;
         let mut steps = steps::draw(&mut random, &site);
         if let Some(chosen) = numbers("EXPLORE_STEPS") {
             steps = steps::only(&steps, |number| chosen.contains(&(number as u64)));

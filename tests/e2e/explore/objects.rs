@@ -115,6 +115,9 @@ impl RayObject {
 
         let mut object = named(&self.name, shapes::ray(self.kind, cluster));
         object = labelled(QUEUE, queue_name(prefix, self.queue), object);
+        if site.is_trial {
+            object = shapes::opted_in(object);
+        }
         object = labelled(PRIORITY, self.priority, object);
         if let Some(class) = self.burst_class {
             object = annotated("rayquota.dev/burst-priority-class", class, object);
@@ -134,11 +137,16 @@ impl PlainJob {
         }
     }
 
-    pub fn manifest(&self, prefix: &str) -> Value {
-        let mut pod = shapes::template("1");
-        pod["spec"]["restartPolicy"] = "Never".into();
-        let spec = json!({"suspend": true, "parallelism": self.pods, "completions": self.pods, "template": pod});
-        let job = named(&self.name, json!({"apiVersion": "batch/v1", "kind": "Job", "spec": spec}));
+    pub fn manifest(&self, site: &Site, prefix: &str) -> Value {
+        let job = if site.is_trial {
+            shapes::ray("RayCluster", shapes::with_workers(self.pods - 1))
+        } else {
+            let mut pod = shapes::template("1");
+            pod["spec"]["restartPolicy"] = "Never".into();
+            let spec = json!({"suspend": true, "parallelism": self.pods, "completions": self.pods, "template": pod});
+            json!({"apiVersion": "batch/v1", "kind": "Job", "spec": spec})
+        };
+        let job = named(&self.name, job);
         labelled(PRIORITY, self.priority, labelled(QUEUE, queue_name(prefix, self.queue), job))
     }
 }

@@ -227,8 +227,9 @@ impl<'a> Run<'a> {
     async fn empty_the_queues(&mut self) {
         self.act("then", &Action::RestoreNodes).await;
         self.actors.free_wedged_pods().await;
-        for job in self.stage.others.list("Job").await {
-            self.stage.others.delete("Job", name(&job), "Background").await;
+        let kind = self.stage.site.kind_of_plain_jobs();
+        for job in self.stage.others.list(kind).await {
+            self.stage.others.delete(kind, name(&job), "Background").await;
         }
         self.lines.push("       No pod hangs, and the plain Jobs are deleted".to_owned());
         let mut kept = BTreeMap::new();

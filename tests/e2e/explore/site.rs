@@ -24,6 +24,8 @@ const NEXT_GATES: [&str; 4] = [
 
 #[derive(Debug)]
 pub struct Site {
+    /// Kueue's built-in integration is on. The other tenants run RayClusters on it, in place of Jobs.
+    pub is_trial: bool,
     /// In the order in which every queue tries them.
     pub pools: Vec<Pool>,
     pub has_topology: bool,
@@ -155,6 +157,7 @@ impl Site {
         let readiness = [Readiness::BlockAdmission, Readiness::ShortTimeout];
         let limit_ranges = [LimitRange::DefaultMemory, LimitRange::MinimumCpu];
         Self {
+            is_trial: false,
             queues: (0..queues).map(|_| Queue::draw(random, pools.len(), sharing)).collect(),
             pools,
             has_topology: one_in(random, 3),
@@ -167,6 +170,10 @@ impl Site {
             limit_range: one_in(random, 3).then(|| pick(random, &limit_ranges)),
             has_next_gates: random.bool(),
         }
+    }
+
+    pub fn kind_of_plain_jobs(&self) -> &'static str {
+        if self.is_trial { "RayCluster" } else { "Job" }
     }
 
     pub fn kueue_configuration(&self) -> Value {
@@ -343,6 +350,10 @@ impl fmt::Display for Site {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { pools, sharing, readiness, .. } = self;
         let settings = features(&[
+            (
+                self.is_trial,
+                "a trial, where the plain Jobs are the built-in integration's RayClusters",
+            ),
             (self.has_topology, "topology"),
             (self.has_fair_sharing, "fair sharing"),
             (self.has_admission_fair_sharing, "admission fair sharing"),

@@ -47,7 +47,7 @@ impl<'a> Stage<'a> {
     ) -> Self {
         let mut config = site.kueue_configuration();
         stack.kill_rayquota();
-        if integration == Integration::BuiltIn {
+        if integration == Integration::BuiltIn || site.is_trial {
             config = merged(&support::upstream::built_in(), &config);
         }
         stack.restart_kueue(config).await;
@@ -58,7 +58,8 @@ impl<'a> Stage<'a> {
         stage.create_queues().await;
         stage.add_missing_nodes().await;
         match integration {
-            Integration::Rayquota => stack.restart_rayquota(json!({}), &[]).await,
+            Integration::Rayquota if site.is_trial => stack.start_trial().await,
+            Integration::Rayquota => stack.restore_rayquota().await,
             Integration::BuiltIn => remove_webhooks(&stage.case).await,
         }
         stage

@@ -71,7 +71,8 @@ impl Submission {
             None => shape::default_job(),
         };
         let name = name(flags, &job["metadata"], tag)?;
-        json_patch::merge(&mut job, &overrides(flags, &name));
+        let overrides = overrides(flags, &name, queue_label(&job));
+        json_patch::merge(&mut job, &overrides);
         if job["spec"]["entrypoint"].as_str().is_none_or(|text| text.trim().is_empty()) {
             bail!("there is no entrypoint; give it after --");
         }
@@ -121,7 +122,9 @@ impl Submission {
     }
 
     pub fn queue(&self) -> Option<&str> {
-        self.job["metadata"]["labels"][keys::QUEUE].as_str().filter(|name| !name.is_empty())
+        self.job["metadata"]["labels"][queue_label(&self.job)]
+            .as_str()
+            .filter(|name| !name.is_empty())
     }
 
     /// The WorkloadPriorityClasses that the job names, by a flag or in its file.
@@ -133,7 +136,8 @@ impl Submission {
     }
 
     pub fn direct_to(&mut self, namespace: Option<&str>, queue: &str) {
-        self.job["metadata"]["labels"][keys::QUEUE] = queue.into();
+        let key = queue_label(&self.job);
+        self.job["metadata"]["labels"][key] = queue.into();
         if let Some(namespace) = namespace {
             for object in self.files.iter_mut().chain([&mut self.job]) {
                 object["metadata"]["namespace"] = namespace.into();
@@ -223,8 +227,17 @@ fn name(flags: &Flags, metadata: &Value, tag: &str) -> anyhow::Result<String> {
     Ok(name)
 }
 
+/// Our queue label if the job has it, and otherwise Kueue's.
+fn queue_label(job: &Value) -> &'static str {
+    if job["metadata"]["labels"][keys::OWN_QUEUE].is_string() {
+        keys::OWN_QUEUE
+    } else {
+        keys::QUEUE
+    }
+}
+
 /// A merge patch with the flags that are given.
-fn overrides(flags: &Flags, name: &str) -> Value {
+fn overrides(flags: &Flags, name: &str, queue_label: &str) -> Value {
     let entrypoint = if flags.entrypoint.is_empty() {
         None
     } else {
@@ -233,7 +246,7 @@ fn overrides(flags: &Flags, name: &str) -> Value {
     let mut patch = json!({
         "metadata": {
             "name": name,
-            "labels": {keys::SUBMITTED: "true", keys::QUEUE: flags.queue, keys::PRIORITY_CLASS: flags.priority_class},
+            "labels": {keys::SUBMITTED: "true", queue_label: flags.queue, keys::PRIORITY_CLASS: flags.priority_class},
             "annotations": flags.burst_priority_class.as_ref().map(|class| json!({keys::BURST_CLASS: class})),
         },
         "spec": {

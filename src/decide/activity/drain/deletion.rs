@@ -19,6 +19,7 @@ pub fn review_deletion(cluster: &Ray, in_foreground: bool, context: &Context) ->
     let waits = meta.has_finalizer(DRAIN_FINALIZER)
         && !cluster.is_suspended()
         && !cluster.is_child()
+        && !context.catalog.leaves_to_built_in(cluster)
         && !context.catalog.is_namespace_terminating(&meta.namespace);
     if !waits {
         return Deletion::Allowed(Vec::new());

@@ -57,11 +57,11 @@ fn clear(
     Some(discard(spent))
 }
 
-/// Adds `job-uid` to Workloads that an earlier release made, or that were made before the UID of
-/// their namespace was known.
+/// Adds the namespace as an owner, and `job-uid`, to Workloads that an earlier release made, or that
+/// were made before the UID of their namespace was known.
 pub fn label_workloads(Facts { claim, context, .. }: &Facts) -> Option<Step> {
     let workload = claim.workloads.iter().find(|w| {
-        w.meta.label(keys::JOB_UID).is_none() && w.is_guarded() && !w.meta.is_terminating()
+        !w.meta.is_owned_by_its_namespace() && w.is_guarded() && !w.meta.is_terminating()
     })?;
     let mut meta = workload.meta.clone();
     desired_workload::identify(&mut meta, context.catalog);

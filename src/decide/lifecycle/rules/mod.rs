@@ -20,6 +20,7 @@ use crate::decide::bursts::{growth, shrinking, upkeep, waiting};
 use crate::decide::migration::adoption;
 use crate::decide::multikueue::rules as multikueue;
 use crate::decide::outcome::Outcome;
+use crate::decide::trial::rules as trial;
 use crate::model::claim::Facts;
 use crate::model::claim::Phase::{self, *};
 
@@ -36,6 +37,7 @@ macro_rules! table {
 }
 
 const RULES: &[Rule] = table! {
+    &[LeftToBuiltIn]     => trial::let_built_in_delete,
     // Make the objects ours, and let nothing wait that must not.
     MANAGED              => adoption::adopt_workload,
     MANAGED              => adoption::guard_reservation,

@@ -16,7 +16,12 @@ pub fn hand_back(inventory: &Inventory, for_built_in: bool) -> Handback {
     };
     for (ray, spec) in &inventory.rays {
         let drains = ray.meta.has_finalizer(keys::DRAIN_FINALIZER);
-        if ray.queue().is_some() || has_marks(&ray.meta) || drains {
+        if inventory.is_the_built_ins(ray) {
+            continue;
+        }
+        if ray.has_only_our_label() {
+            uninstall::release(ray, &mut handover.plan);
+        } else if ray.queue().is_some() || has_marks(&ray.meta) || drains {
             handover.add_ray(ray, spec);
         }
     }
@@ -86,6 +91,10 @@ impl<'a> Handover<'a> {
     }
 
     fn workload_write(&self, workload: &Workload) -> Option<Write> {
+        // No other integration would find a Workload that its Ray object does not own.
+        if workload.meta.any_controller().is_none() {
+            return uninstall::remove(workload);
+        }
         // The built-in integration allows an object one Workload, and might keep a burst and delete the core.
         if self.for_built_in && (workload.is_burst() || self.owner_leaves_queue(workload)) {
             return uninstall::remove(workload);
@@ -124,8 +133,9 @@ fn give_to_kueue(workload: &mut Workload, is_elastic: bool) {
     let is_live = !workload.is_finished() && !workload.meta.is_terminating();
     let meta = &mut workload.meta;
     meta.owner_references.retain(|owner| owner.kind != Kind::Namespace.name());
-    let owner = meta.controller().map(|(_, owner)| owner.uid.as_str()).or(meta.label(keys::CLAIM));
-    meta.labels.set(keys::JOB_UID, owner.unwrap_or_default().to_owned());
+    if let Some(owner) = meta.any_controller().cloned() {
+        meta.labels.set(keys::JOB_UID, owner.uid);
+    }
     if is_elastic {
         meta.set_flag(keys::ELASTIC, true);
     }

@@ -3,7 +3,8 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::model::api::{Object, Pod, Ray, Workload};
+use super::unmarking::has_marks;
+use crate::model::api::{Kind, Object, Pod, Ray, Workload, keys};
 use crate::model::cache::Cache;
 
 /// Everything in the cluster that we may have touched. The JSON is each object's whole `spec`.
@@ -16,6 +17,8 @@ pub struct Inventory {
     pub settings: Cache,
     /// Kueue's setting, with which removing a queue label gets no object past its webhooks.
     pub manages_jobs_without_queue_name: bool,
+    /// The kinds that Kueue's built-in integration is on for already, as in a trial.
+    pub built_in_kinds: Vec<Kind>,
 }
 
 impl Inventory {
@@ -28,6 +31,15 @@ impl Inventory {
             Object::Pod(pod) => self.pods.push(*pod),
             setting => drop(self.settings.apply(setting, Timestamp::UNIX_EPOCH)),
         }
+    }
+
+    /// Whether the built-in integration is in charge of the object, and nothing of ours is left on it.
+    pub(super) fn is_the_built_ins(&self, ray: &Ray) -> bool {
+        let claim = ray.claim();
+        let is_paying = |workload: &Workload| workload.meta.label(keys::CLAIM) == Some(&claim);
+        self.built_in_kinds.contains(&ray.top_kind())
+            && !has_marks(&ray.meta)
+            && !self.workloads.iter().any(|(workload, _)| is_paying(workload))
     }
 
     /// The RayJob or RayService that made the cluster, with its whole `spec`.

@@ -13,4 +13,4 @@ mod unmarking;
 pub use handover::hand_back;
 pub use inventory::Inventory;
 pub use plan::{Consequence, Handback};
-pub use uninstall::{check_uninstall, uninstall};
+pub use uninstall::{check_uninstall, stranded, uninstall};

@@ -29,7 +29,7 @@ pub fn check_uninstall(inventory: &Inventory) -> Result<(), WouldKill> {
     for (ray, _) in &inventory.rays {
         let name = format!("{}/{}", ray.meta.namespace, ray.meta.name);
         let is_under_multikueue = ray.is_dispatched() || ray.is_from_manager();
-        if ray.is_draining() {
+        if ray.is_draining() && !inventory.is_the_built_ins(ray) {
             draining.push(name);
         } else if is_under_multikueue && runs_on_our_workload(ray, inventory) {
             dispatched.push(name);
@@ -56,16 +56,8 @@ fn runs_on_our_workload(ray: &Ray, inventory: &Inventory) -> bool {
 pub fn uninstall(inventory: &Inventory) -> Handback {
     let mut plan = Handback::default();
     for (ray, _) in &inventory.rays {
-        let after = released(ray);
-        if after != *ray {
-            plan.writes.push(Write::edit(ray.kind(), &ray.meta, ray, &after));
-        }
-        if let Some(message) = fate(ray, &after) {
-            plan.forecasts.push(Consequence::about(ray, message.to_owned()));
-        }
-        if ray.meta.has_finalizer(keys::DRAIN_FINALIZER) && !ray.is_draining() {
-            let message = format!("loses its finalizer {}", keys::DRAIN_FINALIZER);
-            plan.forecasts.push(Consequence::about(ray, message));
+        if !inventory.is_the_built_ins(ray) {
+            release(ray, &mut plan);
         }
     }
     let ours = inventory.workloads.iter().filter(|(workload, _)| has_marks(&workload.meta));
@@ -80,6 +72,33 @@ pub fn uninstall(inventory: &Inventory) -> Handback {
         gated.map(|pod| Write::edit_pod(pod, |pod| pod.spec.remove_gates(&keys::ALL_GATES))),
     );
     plan
+}
+
+/// Takes all of ours off an object that nothing takes over, and says what becomes of it.
+pub(super) fn release(ray: &Ray, plan: &mut Handback) {
+    let after = released(ray);
+    if after != *ray {
+        plan.writes.push(Write::edit(ray.kind(), &ray.meta, ray, &after));
+    }
+    if let Some(message) = fate(ray, &after) {
+        plan.forecasts.push(Consequence::about(ray, message.to_owned()));
+    }
+    if ray.meta.has_finalizer(keys::DRAIN_FINALIZER) && !ray.is_draining() {
+        let message = format!("loses its finalizer {}", keys::DRAIN_FINALIZER);
+        plan.forecasts.push(Consequence::about(ray, message));
+    }
+}
+
+/// The objects that have only our queue label, and still run or wait to. No other integration takes them.
+pub fn stranded(inventory: &Inventory) -> Vec<String> {
+    let mut names = Vec::new();
+    for (ray, _) in &inventory.rays {
+        let has_pods_left = inventory.workloads_of(ray).any(Workload::uses_quota);
+        if ray.has_only_our_label() && !ray.is_child() && (!ray.has_ended() || has_pods_left) {
+            names.push(format!("{}/{ray}", ray.meta.namespace));
+        }
+    }
+    names
 }
 
 fn released(ray: &Ray) -> Ray {

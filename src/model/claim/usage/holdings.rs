@@ -70,7 +70,7 @@ pub(super) fn is_accounted_for(claim: &Claim, context: &Context) -> bool {
 
 /// The ClusterQueue that the claim asks, or last ran on. Empty if there is none.
 pub fn cluster_queue(claim: &Claim, context: &Context) -> String {
-    let labelled = claim.owner().and_then(|owner| owner.meta.label(keys::QUEUE));
+    let labelled = claim.owner().and_then(|owner| owner.queue());
     let queued_in = claim.workloads.first().map(|workload| workload.spec.queue_name.as_str());
     if let Some(name) = labelled.or(queued_in)
         && let Some(local_queue) = context.catalog.local_queue(&claim.id.namespace, name)

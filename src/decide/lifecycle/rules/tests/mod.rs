@@ -19,6 +19,7 @@ mod service;
 mod shrinking;
 mod starting;
 mod stopping;
+mod trial;
 mod waiting;
 
 use insta::assert_snapshot;

@@ -18,7 +18,7 @@ use crate::model::api::{
 };
 use crate::model::cache::Cache;
 use crate::model::claim::{ClaimId, Context, Facts, desired_workload};
-use crate::model::config::{Config, KueueSettings, RayCrds};
+use crate::model::config::{BuiltIn, Config, KueueSettings, RayCrds};
 
 const START: Timestamp = Timestamp::constant(1_893_456_000, 0);
 
@@ -27,6 +27,7 @@ pub struct Scene {
     objects: BTreeMap<String, Value>,
     pub config: Config,
     pub kueue: KueueSettings,
+    pub built_in: BuiltIn,
     pub ray_crds: RayCrds,
     pub now: Timestamp,
 }
@@ -52,8 +53,8 @@ impl Scene {
     }
 
     fn empty() -> Self {
-        let (config, settings, ray_crds) = Default::default();
-        Self { objects: BTreeMap::new(), config, kueue: settings, ray_crds, now: START }
+        let (config, settings, built_in, ray_crds) = Default::default();
+        Self { objects: BTreeMap::new(), config, kueue: settings, built_in, ray_crds, now: START }
             .add(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "ns"}}))
             .add(kueue("ResourceFlavor", "default", json!({"nodeLabels": {"pool": "a"}})))
     }
@@ -398,6 +399,7 @@ impl Scene {
         let cache = self.cache();
         let mut catalog = (*cache.catalog).clone();
         catalog.kueue = self.kueue.clone();
+        catalog.built_in = self.built_in.clone();
         catalog.versions.ray_crds = self.ray_crds;
         let context = Context { config: &self.config, catalog: &catalog, now: self.now };
         read(&Facts::read(&cache.claim(&ClaimId::new("ns", "x")), &context))

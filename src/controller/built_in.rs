@@ -22,8 +22,7 @@ use crate::model::config::BuiltIn;
 use crate::model::input;
 
 /// The integration counts as off after two looks this far apart, by when Kueue's old pod has stopped.
-const PAUSE_WHILE_ON: Duration = Duration::from_secs(2);
-const PAUSE_WHILE_OFF: Duration = Duration::from_secs(10);
+const PAUSE: Duration = Duration::from_secs(2);
 
 /// Where Kueue is installed, and which Ray objects its webhooks see.
 pub struct Kueue {
@@ -61,10 +60,7 @@ impl Kueue {
     /// Whether Kueue's webhook acts on the kind. `None` if a dry run does not tell.
     async fn answers_for(&self, kind: Kind, api: &ApiClient, catalog: &Catalog) -> Option<bool> {
         let name = probe::validating_webhook(kind);
-        // Admins may remove these webhooks once the integration is off.
-        let Some(webhook) = self.webhooks.iter().find(|webhook| webhook.name == name) else {
-            return Some(false);
-        };
+        let webhook = self.webhooks.iter().find(|webhook| webhook.name == name)?;
         let selector: Selector =
             webhook.namespace_selector.clone().unwrap_or_default().try_into().ok()?;
         let mut namespaces = catalog.namespaces().filter(|name| {
@@ -155,8 +151,7 @@ impl Follower {
     /// Runs for ever, and calls `changed` with the claims that change hands.
     pub async fn run(mut self, state: &ReplicaState, changed: impl Fn(BTreeSet<ClaimId>)) {
         loop {
-            let is_off = state.cache.read().catalog.built_in.kinds.is_empty();
-            tokio::time::sleep(if is_off { PAUSE_WHILE_OFF } else { PAUSE_WHILE_ON }).await;
+            tokio::time::sleep(PAUSE).await;
             let found = self.look(state).await;
             changed(record(found, state));
         }
@@ -167,9 +162,16 @@ impl Follower {
         let configured = self.kueue.configured(&state.api).await;
         let mut found = configured.clone().unwrap_or_else(|| before.clone());
         let listed = std::mem::take(&mut found.kinds);
+        // After the switch there are no more dry runs, unless the ConfigMap lists a kind again.
+        if before.kinds.is_empty() && listed.is_empty() {
+            return before;
+        }
+        // Applying Kueue's manifests again puts back the webhooks that an admin has removed.
+        if let Ok(Some(kueue)) = Kueue::find(&state.api).await {
+            self.kueue = kueue;
+        }
         for kind in Kind::RAY {
             let was_on = before.is_on_for(kind);
-            // After the switch there are no more dry runs, unless the ConfigMap lists the kind again.
             if !was_on && !listed.contains(&kind) {
                 continue;
             }

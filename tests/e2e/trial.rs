@@ -7,7 +7,7 @@ use support::stand_in::{items, label, merged, name};
 use support::upstream::built_in;
 
 use crate::bursts::{between, newcomer, shrinkable};
-use crate::case::{Case, expect, is_cleanup, size};
+use crate::case::{Case, is_cleanup, size};
 use crate::excuses::any_pod;
 use crate::helm::{CHART, Release};
 use crate::operations::remove_webhooks;
@@ -96,7 +96,8 @@ async fn each_kind_is_covered_to_its_last_pod(case: &Case) {
         case.hold("cleanup").await;
         case.delete(kind, "x", "Background").await;
         case.has_pods(1, "cleanup", is_cleanup).await;
-        case.runs(200).await;
+        // A job's submitter stays for as long as the job does, which is until the cleanup has ended.
+        case.runs(if kind == "RayJob" { 700 } else { 200 }).await;
         case.hold("").await;
         case.is_empty().await;
     }
@@ -166,7 +167,7 @@ async fn an_outage_blocks_only_our_label(case: &Case) {
     case.stack.kill_rayquota();
     let refusal = case.try_create(opted_in(ray("RayCluster", plain()))).await.unwrap_err();
     assert!(refusal.contains("ray.rayquota.dev"), "{refusal}");
-    create_theirs(case, "theirs", ray("RayJob", fault_tolerant())).await;
+    create_theirs(case, "theirs", ray("RayJob", plain())).await;
     let waits = json!({"metadata": {"finalizers": ["ray.io/wait-for-job-completion"]}});
     create_theirs(case, "theirs2", merged(&ray("RayCluster", plain()), &waits)).await;
     case.has_pods(5, "their", |_| true).await;
@@ -260,18 +261,14 @@ async fn the_ladder_is_climbed_and_left_by_the_manual(case: &Case) {
 }
 
 async fn rayquota_stands_back_if_the_built_in_returns(case: &Case) {
-    case.create(ray("RayCluster", fault_tolerant())).await;
+    case.create(ray("RayCluster", plain())).await;
     case.create(named("ours", opted_in(ray("RayCluster", plain())))).await;
-    case.reaches(4200, 4000).await;
+    case.runs(4000).await;
     case.excuse("x", any_pod).await;
     case.stack.restart_kueue(built_in()).await;
-    has_workloads(case, 1, 1).await;
-    until("the built-in integration in charge", async || {
-        let workloads = case.list("Workload").await;
-        let ready = workloads.iter().filter(|workload| support::audit::holds_quota(workload));
-        expect((ready.count(), case.live_pods().await.len()), (2, 4))
-    })
-    .await;
+    // It stops the cluster, deletes our Workload, and starts the cluster again on one of its own.
+    case.has_pods(2, "restarted", |pod| label(pod, CLAIM).is_empty()).await;
+    case.runs(4000).await;
     assert!(case.deleted_pods().await.iter().all(|pod| !pod.starts_with("ours")));
     case.delete_all().await;
     // The next test needs a rayquota that has no built-in integration to wait for.

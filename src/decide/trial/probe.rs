@@ -61,7 +61,7 @@ impl Reach {
 /// What one look at Kueue shows of its integration for one kind.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Evidence {
-    /// Whether Kueue refused the dry run. `None` if Kueue is down, or another webhook refused it first.
+    /// Whether Kueue refused the dry run. `None` if its webhook is down or gone, or another refused first.
     pub answers: Option<bool>,
     /// Whether Kueue's ConfigMap lists the kind. `None` if that cannot be read.
     pub is_configured: Option<bool>,

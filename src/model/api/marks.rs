@@ -110,7 +110,8 @@ mod tests {
 
     #[test]
     fn every_annotation_of_ours_is_written_as_it_was_read() {
-        for key in keys::ON_RAY_OBJECTS.into_iter().filter(|key| *key != keys::SUBMITTED) {
+        let labels = [keys::SUBMITTED, keys::OWN_QUEUE];
+        for key in keys::ON_RAY_OBJECTS.into_iter().filter(|key| !labels.contains(key)) {
             let mut stored = Meta::default();
             stored.annotate(key, "true");
             let mut written = Meta::default();

@@ -168,3 +168,31 @@ fn an_ended_job_that_the_built_in_would_refuse_leaves_its_queue() {
     }
     assert_eq!(names(&after, Kind::Workload), [""; 0]);
 }
+
+#[test]
+fn an_object_with_only_our_label_is_named_before_it_loses_its_quota() {
+    let opted_in = |scene: Scene| scene.label("x", keys::QUEUE, ()).label("x", keys::OWN_QUEUE, "q");
+    let running = opted_in(Scene::cluster(plain())).running();
+    assert_eq!(stranded(&inventory(&running)), ["ns/RayCluster/x"]);
+    assert_eq!(stranded(&inventory(&running.label("x", keys::QUEUE, "q"))), [""; 0]);
+    let ended = opted_in(Scene::job(plain())).running().ended("SUCCEEDED");
+    assert_eq!(stranded(&inventory(&ended)), ["ns/RayJob/x"]);
+    assert_eq!(stranded(&inventory(&ended.without("main"))), [""; 0]);
+    for plan in [FOR_BUILT_IN, FOR_ANOTHER, uninstall] {
+        assert_eq!(forecasts(&running, plan), ["runs on, without quota"]);
+        assert_eq!(names(&carried_out(&running, plan), Kind::Workload), [""; 0]);
+    }
+}
+
+#[test]
+fn what_the_built_in_integration_has_in_a_trial_is_not_touched() {
+    let theirs = Scene::cluster(plain()).built_in(&[("head", 1), ("workers", 1)]).admit("kueues");
+    let waits = theirs.finalizers("x", &[keys::DRAIN_FINALIZER]);
+    for scene in [waits.terminating("x"), waits] {
+        let inventory = Inventory { built_in_kinds: Kind::RAY.into(), ..inventory(&scene) };
+        assert_eq!(check_uninstall(&inventory), Ok(()));
+        for plan in [FOR_BUILT_IN, FOR_ANOTHER, uninstall].map(|plan| plan(&inventory)) {
+            assert!(plan.writes.is_empty() && plan.forecasts.is_empty());
+        }
+    }
+}

@@ -50,7 +50,7 @@ enum Command {
     #[command(after_help = "Example:
   rayquota usage --prometheus http://localhost:9090 --since 30d --by queue,flavor")]
     Usage(usage::Options),
-    /// Check an installation, and name the fix for each fault
+    /// Show what rayquota would change, or check an installation and name the fix for each fault
     #[command(after_help = "Example:\n  rayquota doctor -n team-a")]
     Doctor(doctor::Options),
     /// Show what manifests, or a change of settings, would reserve

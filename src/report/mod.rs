@@ -7,14 +7,17 @@ pub mod compatibility;
 pub mod entry;
 pub mod fit;
 pub mod job_result;
+pub mod naming;
 pub mod preemption;
 mod questions;
 pub mod queues;
 mod row;
 pub mod state;
 pub mod status;
+pub mod survey;
 #[cfg(test)]
 mod tests;
+pub mod trial;
 pub mod wait;
 
 /// Words a number of seconds as `45s`, `12m`, `5h20m` or `3d`.

@@ -32,6 +32,7 @@ mod image;
 mod installing;
 mod jobs;
 mod kueue;
+mod looking;
 mod migration;
 mod monitoring;
 mod multikueue;
@@ -138,6 +139,7 @@ fn all_tests() -> (Vec<Test>, Vec<(&'static str, Vec<Test>)>) {
                 tenants::tests_of_kueues_scheduler,
                 topology::tests,
                 neighbours::tests_of_kueue_and_kuberay,
+                looking::tests,
                 migration::tests,
                 trial::tests_beside_the_built_in,
                 multikueue::tests,

@@ -77,6 +77,11 @@ impl Program {
         gate.copied().unwrap_or(is_new)
     }
 
+    /// Whether its image was found, and has a tag that names a release.
+    pub fn has_release(&self) -> bool {
+        self.release.is_some()
+    }
+
     fn has_off(&self, gate: &str) -> bool {
         self.gates.get(gate) == Some(&false)
     }

@@ -17,7 +17,7 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use super::options::{self, Installation};
-use super::output::{self, Format};
+use super::output::{self, Format, coloured};
 use findings::Findings;
 use site::Site;
 
@@ -45,7 +45,7 @@ pub async fn doctor(options: &Options) -> anyhow::Result<ExitCode> {
         let look = look::look(&site, &mut findings);
         let data =
             json!({"installed": false, "findings": findings, "look": look, "next": look.next});
-        output::print(*format, &data, || screen::before_installation(&look, &findings))?;
+        output::print(*format, &data, || screen::before_installation(&look, &findings, coloured))?;
     } else {
         if let Err(error) = &is_installed {
             let why = format!("cannot tell whether rayquota is installed: {error}");
@@ -53,7 +53,7 @@ pub async fn doctor(options: &Options) -> anyhow::Result<ExitCode> {
         }
         let next = checks::check_installation(&api, &site, &mut findings).await;
         let data = json!({"installed": is_installed.ok(), "findings": findings, "next": next});
-        output::print(*format, &data, || screen::after_installation(&findings, &next))?;
+        output::print(*format, &data, || screen::after_installation(&findings, &next, coloured))?;
     }
     Ok(if findings.has_fault() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

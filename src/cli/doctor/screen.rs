@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::findings::{Finding, Findings, Verdict};
 use super::look::Look;
 use super::next::{self, Next};
-use crate::cli::output::{coloured, printable};
+use crate::cli::output::printable;
 use crate::model::api::{Quantity, Resources};
 use crate::report::naming::some_of;
 use crate::report::survey::{QueueChange, Survey, Switch, Tally};
@@ -17,11 +17,14 @@ const MOST_QUEUES: usize = 3;
 const MOST_REFUSALS: usize = 2;
 const MOST_RESOURCES: usize = 3;
 
-pub fn after_installation(findings: &Findings, next: &Next) -> String {
-    join([findings.iter().map(finding).collect(), text(next)])
+/// Colours a text, given whether it is good news.
+pub type Paint = fn(&str, bool) -> String;
+
+pub fn after_installation(findings: &Findings, next: &Next, paint: Paint) -> String {
+    join([findings.iter().map(|one| finding(one, paint)).collect(), text(next)])
 }
 
-pub fn before_installation(look: &Look, findings: &Findings) -> String {
+pub fn before_installation(look: &Look, findings: &Findings, paint: Paint) -> String {
     let mut trial = look.trial.as_ref().map(next::where_a_trial_works).unwrap_or_default();
     if !look.needed.is_empty() {
         trial.push("rayquota's configuration (`config` in the chart) needs:".to_owned());
@@ -34,7 +37,7 @@ pub fn before_installation(look: &Look, findings: &Findings) -> String {
         text(&survey.clone().flat_map(|survey| present(survey, look)).collect_vec()),
         text(&survey.flat_map(after_a_switch).collect_vec()),
         text(&trial),
-        remarks.map(finding).collect(),
+        remarks.map(|one| finding(one, paint)).collect(),
         text(&look.next),
     ])
 }
@@ -47,8 +50,8 @@ fn text(lines: &[String]) -> String {
     lines.iter().map(|line| printable(line) + "\n").collect()
 }
 
-fn finding(Finding { check, result, message }: &Finding) -> String {
-    let result = coloured(&format!("{:7}", result.to_string()), *result == Verdict::Ok);
+fn finding(Finding { check, result, message }: &Finding, paint: Paint) -> String {
+    let result = paint(&format!("{:7}", result.to_string()), *result == Verdict::Ok);
     format!("{result} {check}: {}\n", printable(message))
 }
 

@@ -7,7 +7,8 @@ use support::stand_in::{merged, text};
 
 use super::findings::{Findings, Verdict};
 use super::site::{Kueue, Operator, Site};
-use super::{checks, look, next, screen};
+use super::{checks, look, next, screen, webhook};
+use crate::client::tests::{failure, scripted};
 use crate::decide::lifecycle::Scene;
 use crate::model::api::{Kind, Object, keys};
 use crate::model::cache::Cache;
@@ -39,10 +40,14 @@ fn site(cache: Cache, kueue: Value) -> Site<'static> {
     }
 }
 
+fn plain(text: &str, _: bool) -> String {
+    text.to_owned()
+}
+
 fn first_screen(site: &Site) -> String {
     let mut findings = Findings::default();
     let look = look::look(site, &mut findings);
-    screen::before_installation(&look, &findings)
+    screen::before_installation(&look, &findings, plain)
 }
 
 /// The checks that call nothing.
@@ -230,7 +235,7 @@ fn a_trial_ends_with_the_switch_and_what_that_needs() {
     let changes = json!({"managedJobsNamespaceSelector": {"matchLabels": {"kueue": "on"}}});
     let site = site(exact().cache(), merged(&built_in(), &changes));
     let next = next::during_a_trial(&site, &trial(), checks::trial_namespaces(&site).as_ref());
-    assert_snapshot!(screen::after_installation(&findings(&site, Some(&trial())), &next), @r#"
+    assert_snapshot!(screen::after_installation(&findings(&site, Some(&trial())), &next, plain), @r#"
     ok      crds: KubeRay's and Kueue's are there
     ok      versions: no release or feature gate was found that rayquota cannot work with
     ok      kueue: its built-in integration has the Ray objects without rayquota's label
@@ -253,7 +258,7 @@ fn an_object_that_both_would_charge_is_a_fault() {
     let objects = |scene: &Scene, kueue: Value| {
         let mut findings = Findings::default();
         checks::objects(&site(scene.cache(), kueue), &mut findings);
-        screen::after_installation(&findings, &Vec::new())
+        screen::after_installation(&findings, &Vec::new(), plain)
     };
     let claimed = exact().label("kueues", keys::CLAIM, "x");
     assert_snapshot!(objects(&claimed, built_in()), @"fault   objects: the built-in integration is on, and rayquota still has Workloads for ns/RayCluster/x; run `rayquota detach`");
@@ -296,4 +301,37 @@ fn no_check_is_ok_that_could_not_be_made() {
     let file = || json!({"workerSidecarContainers": [{"resources": 1}]});
     let malformed = |site: &mut Site| site.operators = Ok(operator("operator:v1.7.0", file()));
     assert_eq!(unknown(&malformed, config), "kuberay");
+}
+
+#[tokio::test]
+async fn the_webhook_is_tried_with_the_label_that_it_should_heed() {
+    let held = || (201, json!({"metadata": {"annotations": {keys::CREATED_SUSPENDED: "true"}}}));
+    let passed = || (201, json!({}));
+    let refused = failure(400, r#"admission webhook "ray.rayquota.dev" denied the request"#);
+    let full = Config::default();
+    let trial = trial();
+    let (own, kueues) = (keys::OWN_QUEUE, keys::QUEUE);
+    for (config, kueue, replies, label, expected) in [
+        (Some(&full), json!({}), vec![held()], kueues, "ok"),
+        (Some(&trial), built_in(), vec![held()], own, "ok"),
+        (Some(&full), built_in(), vec![held()], own, "ok"),
+        (Some(&trial), built_in(), vec![passed()], own, "fault   webhook: it is not called"),
+        (Some(&trial), built_in(), vec![refused], own, "warning webhook: it answers"),
+        (Some(&full), json!({}), vec![passed(), passed()], kueues, "fault   webhook: Ray objects"),
+        (Some(&full), json!({}), vec![passed(), held()], kueues, "fault   webhook: it heeds only"),
+        (None, json!({}), vec![passed(), held()], kueues, "unknown"),
+        (Some(&full), json!({}), vec![failure(403, "")], kueues, "unknown"),
+    ] {
+        let site = Site { context_namespace: "default", ..site(exact().cache(), kueue) };
+        let (api, requests) = scripted(replies);
+        let mut findings = Findings::default();
+        let namespaces = checks::trial_namespaces(&site);
+        webhook::check(&api, &site, config, namespaces.as_ref(), &mut findings).await;
+        let found = screen::after_installation(&findings, &Vec::new(), plain);
+        assert_eq!(found.lines().count(), 1, "{found}");
+        assert!(found.starts_with(expected), "{expected}: {found}");
+        let (line, probe) = &requests.lock()[0];
+        assert_eq!(probe["metadata"]["labels"], json!({label: "doctor"}));
+        assert_eq!(line.contains("/namespaces/ns/"), label == own, "{line}");
+    }
 }

@@ -30,17 +30,19 @@ pub async fn check(
         namespace = first;
     }
     let label = if wants_own_label { keys::OWN_QUEUE } else { keys::QUEUE };
-    let is_sure_of_label = wants_own_label || (config.is_some() && site.kueue.is_ok());
     let home = site.home;
     match holds_back(api, namespace, label).await {
         Ok(true) => {}
-        Ok(false) if !is_sure_of_label && is_at_work_for_own_label(api, namespace).await => {
-            let why = "it heeds only rayquota's own label, which is right in a trial or beside the built-in integration";
-            findings.unknown(CHECK, why);
-        }
         Ok(false) if wants_own_label => findings.faults(CHECK, [format!(
             "it is not called for a RayCluster with the label {label} in namespace {namespace}; install the chart or apply the manifest again, or see that its namespaceSelector selects that namespace"
         )]),
+        Ok(false) if is_at_work_for_own_label(api, namespace).await => {
+            if config.is_some() && site.kueue.is_ok() {
+                findings.faults(CHECK, ["it heeds only rayquota's own label, as it does until Kueue has restarted without its Ray integration; restart Kueue, and see that rayquota's pods and webhook are no longer a trial's".to_owned()]);
+            } else {
+                findings.unknown(CHECK, "it heeds only rayquota's own label, which is right in a trial or beside the built-in integration");
+            }
+        }
         Ok(false) => findings.faults(CHECK, [format!(
             "Ray objects in namespace {namespace} start without quota; install the chart or apply manifests/install.yaml, or see that managedJobsNamespaceSelector selects it"
         )]),

@@ -86,7 +86,7 @@ fn side_by_side(scenes: impl Iterator<Item = Scene>) -> Cache {
 #[test]
 fn a_site_with_nothing_to_gain_is_told_so() {
     assert_snapshot!(first_screen(&site(exact().cache(), built_in())), @"
-    rayquota is not installed. It found 1 Ray object in 1 namespace; `-o json` has all the details.
+    rayquota is not installed. Looked at 1 Ray object in 1 namespace; `-o json` has the details.
 
     There is nothing to gain just now: Kueue counts each queued pod, and none could give way.
 
@@ -122,28 +122,28 @@ fn a_large_site_with_every_kind_of_finding_fits_one_screen() {
     let rows: usize = screen.lines().map(|line| line.len().div_ceil(120).max(1)).sum();
     assert!(rows <= 40, "{rows} rows:\n{screen}");
     assert_snapshot!(screen, @r#"
-    rayquota is not installed. It found 600 Ray objects in 600 namespaces; `-o json` has all the details.
+    rayquota is not installed. Looked at 204 Ray objects in 204 namespaces; `-o json` has the details.
 
-    Running without quota, or with too little: 1100 pods (nvidia.com/gpu 1600, cpu 1000, memory 500Gi)
-      200 of a job that has ended (nvidia.com/gpu 800, cpu 200, memory 100Gi): team-1/RayJob/x and 99 more
-      100 beyond the reserved number (nvidia.com/gpu 400, cpu 100, memory 50Gi): team-0/RayCluster/x and 99 more
-      100 larger than reserved (nvidia.com/gpu 400): team-0/RayCluster/x and 99 more
-      300 still there after a stop (cpu 300, memory 150Gi): team-10/RayCluster/x and 99 more
-      300 never admitted, 100 of a service's second cluster
-    Above minReplicas: 200 pods (nvidia.com/gpu 800, cpu 200, memory 100Gi) of 100 objects could give way, with rayquota.dev/burst-priority-class
-    In no queue: 100 objects, with 300 pods (cpu 300, memory 150Gi): team-105/RayCluster/x and 99 more
+    Running without quota, or with too little: 374 pods (nvidia.com/gpu 544, cpu 340, memory 170Gi)
+      68 of a job that has ended (nvidia.com/gpu 272, cpu 68, memory 34Gi): team-1/RayJob/x and 33 more
+      34 beyond the reserved number (nvidia.com/gpu 136, cpu 34, memory 17Gi): team-0/RayCluster/x and 33 more
+      34 larger than reserved (nvidia.com/gpu 136): team-0/RayCluster/x and 33 more
+      102 still there after a stop (cpu 102, memory 51Gi): team-10/RayCluster/x and 33 more
+      102 never admitted, 34 of a service's second cluster
+    Above minReplicas, and so able to give way: 68 pods (nvidia.com/gpu 272, cpu 68, memory 34Gi) of 34 objects
+    In no queue: 34 objects, with 102 pods (cpu 102, memory 51Gi): team-105/RayCluster/x and 33 more
 
-    A switch would restart nothing. As objects are admitted anew, it would change 500 queues:
+    A switch would restart nothing. As objects are admitted anew, it would change 170 queues:
       team-1: reserved nvidia.com/gpu 0 -> 8, cpu 0 -> 2, memory 0 -> 1Gi
       team-103: reserved nvidia.com/gpu 0 -> 8, cpu 0 -> 2, memory 0 -> 1Gi
       team-109: reserved nvidia.com/gpu 0 -> 8, cpu 0 -> 2, memory 0 -> 1Gi
-      less in team-115, team-121, team-127 and 494 more
-    It would refuse, or not admit again, 100 objects, such as:
+      also team-115, team-121, team-127 and 164 more
+    It would refuse, or not admit again, 34 objects, such as:
       team-101/RayCluster/x: the annotation ray.io/ippr lets Ray resize its pods beyond their quota; remove it, and request the largest size
       team-107/RayCluster/x: the annotation ray.io/ippr lets Ray resize its pods beyond their quota; remove it, and request the largest size
 
-    A trial works in team-0, team-1, team-10, team-100, team-101 and 495 more.
-    A trial does not work in team-104, team-110, team-116 and 97 more: the LocalQueue `default` makes Kueue take every object.
+    A trial works in team-0, team-1, team-10, team-100, team-101 and 165 more.
+    A trial does not work in team-104, team-110, team-116 and 31 more: the LocalQueue `default` makes Kueue take every object.
     To leave a whole namespace to rayquota, label it rayquota.dev/queue-name=QUEUE, add {key: rayquota.dev/queue-name, operator: DoesNotExist} to Kueue's managedJobsNamespaceSelector, and restart Kueue.
     rayquota's configuration (`config` in the chart) needs:
       kuberay.workerSidecarContainers: [{"name":"logs","resources":{"requests":{"cpu":"100m"}}}]
@@ -173,14 +173,14 @@ fn what_could_not_be_read_is_said_and_not_guessed() {
         ..site(cache, built_in())
     };
     assert_snapshot!(first_screen(&site), @"
-    rayquota is not installed. It found 1 Ray object in namespace team-0; `-o json` has all the details.
+    rayquota is not installed. Looked at 1 Ray object in namespace team-0; `-o json` has the details.
 
     There is nothing to gain in what could be read: Kueue counts each queued pod, and none could give way.
 
     A switch would restart nothing, and change no queue's figures.
     It would refuse no object.
 
-    unknown versions: could not read Kueue's release and feature gates; or KubeRay's release and feature gates
+    unknown versions: could not read Kueue's release and feature gates, nor KubeRay's release and feature gates
     unknown kueue: assuming the defaults: it is forbidden
     unknown kuberay: assuming the defaults: so is this
     unknown objects: you may not list all workloads, clusterqueues

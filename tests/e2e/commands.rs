@@ -333,7 +333,7 @@ async fn doctor_names_each_fault_and_its_fix(case: &Case) {
     let role = collection("ClusterRole", "") + "/rayquota";
     case.api().call("PATCH", &role, &json!([{"op": "remove", "path": "/rules/0"}])).await.unwrap();
     until("the role change", async || {
-        expect(run(case, "doctor").await.1.contains("may not delete rayclusters"), true)
+        expect(run(case, "doctor").await.1.contains("may not create rayclusters"), true)
     })
     .await;
     let faults = [

@@ -12,7 +12,7 @@ use crate::cli::snapshot::installed_config;
 use crate::client::{ApiClient, Error};
 use crate::controller::startup::neighbours::KUEUE_CONFIG_MAP;
 use crate::controller::startup::preflight::{self, Grantee};
-use crate::model::api::{Kind, keys};
+use crate::model::api::Kind;
 use crate::model::cache::Cache;
 use crate::model::config::{Config, Versions};
 use crate::report::trial::{self, TrialNamespaces};
@@ -167,7 +167,7 @@ pub fn kueue(
 }
 
 fn compare_with_kueue(site: &Site, kueue: &Kueue, config: &Config, findings: &mut Findings) {
-    let is_manager = is_manager(site);
+    let is_manager = site.is_manager();
     findings.faults("kueue", kueue.config.faults(config, site.home, is_manager == Some(true)));
     if kueue.is_misnamed {
         findings.faults("kueue", [format!("rayquota follows afterDeactivatedByKueue and WorkloadPriorityClassDefaulting only from a ConfigMap named {KUEUE_CONFIG_MAP}; install Kueue with fullnameOverride=kueue")]);
@@ -176,15 +176,6 @@ fn compare_with_kueue(site: &Site, kueue: &Kueue, config: &Config, findings: &mu
         findings
             .unknown("kueue", "could not read the AdmissionChecks, to see if MultiKueue is used");
     }
-}
-
-/// Whether the cluster has a MultiKueue AdmissionCheck, if those could be read.
-pub fn is_manager(site: &Site) -> Option<bool> {
-    let catalog = &site.cache.as_ref().ok()?.catalog;
-    if catalog.unread.contains(&Kind::AdmissionCheck) {
-        return None;
-    }
-    Some(catalog.checks_by(keys::MULTIKUEUE).next().is_some())
 }
 
 pub fn kuberay(site: &Site, config: Option<&Config>, findings: &mut Findings) {

@@ -1,6 +1,5 @@
 //! The next step from looking, by way of a trial, to the switch.
 
-use super::checks::is_manager;
 use super::site::Site;
 use crate::model::api::keys;
 use crate::model::config::Config;
@@ -51,7 +50,7 @@ pub fn during_a_trial(site: &Site, config: &Config, namespaces: Option<&TrialNam
         next.push("Before the switch, rayquota's configuration needs:".to_owned());
         next.extend(needed.iter().map(setting));
     }
-    let lists = if is_manager(site) == Some(true) {
+    let lists = if site.is_manager() == Some(true) {
         "the externalFrameworks of both integrations and multiKueue"
     } else {
         "externalFrameworks"

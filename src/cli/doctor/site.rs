@@ -13,6 +13,7 @@ use crate::controller::startup::neighbours::{
     self, KUBERAY_DEPLOYMENT, KUEUE_CONFIG_FILE, KUEUE_CONFIG_MAP, KUEUE_DEPLOYMENT,
 };
 use crate::controller::startup::{deployed, preflight};
+use crate::model::api::{Kind, keys};
 use crate::model::cache::Cache;
 use crate::model::config::{KueueSettings, Program, RayCrds};
 use crate::model::input;
@@ -71,6 +72,15 @@ impl<'a> Site<'a> {
 
     pub fn kueue_config(&self) -> Option<&KueueConfig> {
         Some(&self.kueue.as_ref().ok()?.as_ref()?.config)
+    }
+
+    /// Whether the cluster has a MultiKueue AdmissionCheck, if those could be read.
+    pub fn is_manager(&self) -> Option<bool> {
+        let catalog = &self.cache.as_ref().ok()?.catalog;
+        if catalog.unread.contains(&Kind::AdmissionCheck) {
+            return None;
+        }
+        Some(catalog.checks_by(keys::MULTIKUEUE).next().is_some())
     }
 
     /// The namespace that the user has named, or else the context's.

@@ -30,9 +30,8 @@ impl Fit {
         tree: &Tree,
         catalog: &Catalog,
     ) -> Self {
-        let has_devices = |set: &PodSet| !set.template.spec.resource_claims.is_empty();
-        if workload.status.pod_requests.is_empty() && workload.spec.pod_sets.iter().any(has_devices)
-        {
+        let has_devices = workload.spec.pod_sets.iter().any(PodSet::claims_devices);
+        if workload.status.pod_requests.is_empty() && has_devices {
             return Self::Unknown("only Kueue can count the devices that it claims");
         }
         if !queue.spec.cohort_name.is_empty() && catalog.unread.contains(&Kind::Cohort) {

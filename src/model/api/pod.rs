@@ -1,5 +1,6 @@
 //! The pods of Ray objects, cut down to what accounting and placement read.
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Toleration;
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +32,18 @@ pub struct Pod {
     /// The pod's scheduling fields. Only a pod with a scheduling gate has them, since only such a
     /// pod can still be placed.
     pub gated: Option<Box<Scheduling>>,
+    /// Only a pod that [is unscheduled](Self::is_unscheduled) has this.
+    pub unscheduled: Option<Box<Unscheduled>>,
+}
+
+/// What the scheduler says of a pod that it has found no node for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Unscheduled {
+    /// Since when the pod's `PodScheduled` condition is false, or else when it was created. That
+    /// includes any time behind a scheduling gate.
+    pub since: Option<Timestamp>,
+    /// Empty until the scheduler has tried.
+    pub message: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -46,6 +59,11 @@ impl Pod {
     /// Whether the pod may hold a node's resources.
     pub fn is_live(&self) -> bool {
         !self.ended && self.gated.is_none()
+    }
+
+    /// Whether the pod waits for a node, and for nothing else. Every pod does so for a moment.
+    pub fn is_unscheduled(&self) -> bool {
+        self.unscheduled.is_some()
     }
 
     pub fn has_gate(&self, name: &str) -> bool {
@@ -113,9 +131,19 @@ impl Pod {
 #[derive(Deserialize)]
 struct WholePod {
     metadata: Meta,
-    spec: PodSpec,
+    spec: WholeSpec,
     #[serde(default)]
     status: PodStatus,
+}
+
+/// `nodeName` is kept out of `PodSpec`, which is copied into Workloads.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct WholeSpec {
+    #[serde(default)]
+    node_name: String,
+    #[serde(flatten)]
+    rest: PodSpec,
 }
 
 #[derive(Default, Deserialize)]
@@ -127,6 +155,8 @@ struct PodStatus {
 
 impl From<WholePod> for Pod {
     fn from(WholePod { metadata: mut meta, spec, status }: WholePod) -> Self {
+        let unscheduled = Unscheduled::read(&meta, &spec, &status).map(Box::new);
+        let spec = spec.rest;
         let role = meta.label(keys::RAY_NODE_TYPE).and_then(Role::named).unwrap_or(Role::Submitter);
         let pod_set = match role {
             Role::Worker => Role::worker_set(meta.label(keys::RAY_GROUP).unwrap_or_default()),
@@ -148,7 +178,25 @@ impl From<WholePod> for Pod {
             ended: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
             ready: Condition::holds(&status.conditions, "Ready"),
             gated: Scheduling::if_gated(spec),
+            unscheduled,
         }
+    }
+}
+
+impl Unscheduled {
+    fn read(meta: &Meta, spec: &WholeSpec, status: &PodStatus) -> Option<Self> {
+        let is_pending = matches!(status.phase.as_str(), "" | "Pending") && !meta.is_terminating();
+        if !is_pending || !spec.node_name.is_empty() || !spec.rest.scheduling_gates.is_empty() {
+            return None;
+        }
+        let mut conditions = status.conditions.iter();
+        // The condition of a pod whose gate has just been lifted still speaks of the gate.
+        let verdict =
+            conditions.find(|c| c.kind == "PodScheduled" && c.reason != "SchedulingGated");
+        Some(Self {
+            since: verdict.and_then(|c| c.last_transition_time).or(meta.creation_timestamp),
+            message: verdict.map(|c| c.message.clone()).unwrap_or_default(),
+        })
     }
 }
 
@@ -177,4 +225,40 @@ pub struct BatchJob {
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct BatchJobSpec {
     pub template: Template,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn pod(spec: Value, status: Value) -> Pod {
+        let metadata = json!({"name": "a", "creationTimestamp": "2026-01-01T00:00:00Z"});
+        serde_json::from_value(json!({"metadata": metadata, "spec": spec, "status": status}))
+            .unwrap()
+    }
+
+    #[test]
+    fn only_a_pending_pod_with_no_gate_and_no_node_is_unscheduled() {
+        let pending = || json!({"phase": "Pending"});
+        assert!(pod(json!({}), pending()).is_unscheduled());
+        assert!(!pod(json!({"nodeName": "n"}), pending()).is_unscheduled());
+        assert!(!pod(json!({"schedulingGates": [{"name": "g"}]}), pending()).is_unscheduled());
+        assert!(!pod(json!({}), json!({"phase": "Failed"})).is_unscheduled());
+    }
+
+    #[test]
+    fn an_unscheduled_pod_keeps_only_what_the_scheduler_said() {
+        let told = |reason: &str| {
+            let condition = json!({
+                "type": "PodScheduled", "status": "False", "reason": reason, "message": "no room",
+                "lastTransitionTime": "2026-01-01T00:05:00Z",
+            });
+            let found = pod(json!({}), json!({"conditions": [condition]})).unscheduled.unwrap();
+            format!("{} {}", found.since.unwrap(), found.message)
+        };
+        assert_eq!(told("Unschedulable"), "2026-01-01T00:05:00Z no room");
+        assert_eq!(told("SchedulingGated"), "2026-01-01T00:00:00Z ");
+    }
 }

@@ -43,6 +43,11 @@ impl PodSet {
         !self.requires_one_domain() && !self.shares_a_domain()
     }
 
+    /// Whether the pods claim devices through DRA. Those are in none of our amounts.
+    pub fn claims_devices(&self) -> bool {
+        !self.template.spec.resource_claims.is_empty()
+    }
+
     pub fn total(&self) -> Resources {
         self.template.spec.requests().times(self.count)
     }

@@ -6,6 +6,8 @@ mod events;
 mod give_way;
 mod idle_timeouts;
 mod inbox;
+#[cfg(debug_assertions)]
+mod injected;
 mod prober;
 mod reconcile;
 mod rejected;

@@ -97,6 +97,8 @@ impl Reconciler {
             let cache = self.state.cache.read();
             let claim = memo.summary.claim(&cache, id);
             let context = self.state.context(&cache);
+            #[cfg(debug_assertions)]
+            super::injected::strike(&id.namespace);
             metering::observe(&self.state, &claim, &context);
             match decide_from_cache(
                 &cache,

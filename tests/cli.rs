@@ -135,6 +135,38 @@ fn a_mistake_names_the_file_object_and_field_and_hides_nothing() {
 }
 
 #[test]
+fn a_slip_for_a_key_that_is_counted_is_an_error() {
+    for (file, right, wrong) in [
+        (CLUSTER, "replicas", "replica"),
+        (CLUSTER, "workerGroupSpecs", "workerGroupSpec"),
+        (CLUSTER, "resources", "resource"),
+        (CLUSTER, "requests", "request"),
+        (QUEUE, "resourceGroups", "resourceGroup"),
+    ] {
+        let input = file.replace(&format!(" {right}:"), &format!(" {wrong}:"));
+        let (code, table, message) = rayquota("plan -", &input);
+        assert_eq!((code, table.as_str()), (1, ""), "{wrong}");
+        assert!(
+            message.contains(&format!(".{wrong} is unknown; did you mean {right}?")),
+            "{message}"
+        );
+    }
+}
+
+#[test]
+fn plan_says_that_it_leaves_out_dra_devices() {
+    let mut cluster: Value = serde_saphyr::from_str(CLUSTER).unwrap();
+    cluster["spec"]["workerGroupSpecs"][0]["template"]["spec"]["resourceClaims"] =
+        json!([{"name": "gpu", "resourceClaimTemplateName": "one-gpu"}]);
+    let (code, table, message) = rayquota("plan -", &cluster.to_string());
+    assert!(code == 0 && table.contains("and DRA devices, which are not counted"), "{table}");
+    assert!(
+        message.contains("leave out DRA devices, which the pods of workers claim"),
+        "{message}"
+    );
+}
+
+#[test]
 fn what_the_webhook_would_refuse_is_a_warning() {
     let (code, _, message) =
         rayquota("plan -", &CLUSTER.replace("groupName: workers", "groupName: head"));

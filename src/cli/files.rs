@@ -15,6 +15,8 @@ use crate::model::api::{Kind, Object, Ray};
 use crate::model::config::QuotaRules;
 use crate::model::{input, validation};
 
+const MOST_SLIPS_NAMED: usize = 10;
+
 /// Reads one byte past the limit at most, so that an endless stream is refused too.
 fn read(path: &Path) -> io::Result<Vec<u8>> {
     let source: Box<dyn Read> = match path.to_str() {
@@ -26,7 +28,7 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn read_text(path: &Path) -> anyhow::Result<String> {
+pub fn read_text(path: &Path) -> anyhow::Result<String> {
     Ok(input::text(&read(path)?)?)
 }
 
@@ -163,6 +165,12 @@ fn object(mut document: Value, namespace: &str) -> anyhow::Result<Option<Found>>
         return Ok(None);
     };
     let Some(name) = name else { bail!("{described}: metadata.name is missing, or not a string") };
+    let slips = validation::slips::in_object(kind, &document);
+    ensure!(
+        slips.is_empty(),
+        "{described}: {}",
+        slips.iter().take(MOST_SLIPS_NAMED).join(" Also, ")
+    );
     let objections =
         if kind.is_ray() { validation::objections(kind, &document) } else { Vec::new() };
     let meta = &mut document["metadata"];

@@ -24,6 +24,9 @@ use crate::model::podsets::{at_minimum, faults, pod_sets};
 use crate::report::change::{self, Impact};
 use crate::report::fit::verdicts;
 
+/// Counting them takes the cluster's ResourceClaimTemplates, and Kueue's `deviceClassMappings`.
+const DEVICES_LEFT_OUT: &str = "the amounts leave out DRA devices";
+
 #[derive(Args)]
 pub struct Options {
     /// Files, folders, or - for standard input. Queues among them are used to say what fits
@@ -66,6 +69,17 @@ async fn plan_change(options: &Options) -> anyhow::Result<ExitCode> {
     let cache = snapshot.cache.read();
     let context = |config| Context { config, catalog: &cache.catalog, now: Timestamp::now() };
     let impact = change::impact(&cache, namespace, &context(&snapshot.config), &context(&changed));
+    let is_counted = |workload: &&Workload| {
+        !workload.is_finished() && namespace.is_none_or(|name| workload.meta.namespace == name)
+    };
+    let mut sets =
+        cache.workloads().filter(is_counted).flat_map(|workload| &workload.spec.pod_sets);
+    if sets.any(PodSet::claims_devices) {
+        let warning = format!(
+            "some pods have resourceClaims; {DEVICES_LEFT_OUT} that Kueue has not reserved yet"
+        );
+        output::complain("warning", &warning);
+    }
     output::print(options.output, &json!(impact), || change_table(&impact))?;
     Ok(ExitCode::SUCCESS)
 }
@@ -183,6 +197,13 @@ fn plan_one(file: &str, ray: &Ray, objections: Vec<String>, context: &Context) -
     for slip in chain!(unknown_keys(&ray), refused_cleanup_pod(&ray, context)) {
         output::complain("warning", &format!("{file}: {ray}: {slip}"));
     }
+    let with_devices = chain!(&sets, &bursts).filter(|set| set.claims_devices());
+    let with_devices = with_devices.map(|set| &set.name).unique().join(", ");
+    if !with_devices.is_empty() {
+        let warning =
+            format!("{file}: {ray}: {DEVICES_LEFT_OUT}, which the pods of {with_devices} claim");
+        output::complain("warning", &warning);
+    }
     if sets.is_empty() {
         return None;
     }
@@ -229,7 +250,15 @@ fn table(planned: &[Planned]) -> String {
         let qualified = format!("{}/{object}", workload.meta.namespace);
         let object = if one_namespace { object } else { &qualified };
         let sets = workload.spec.pod_sets.iter().enumerate().map(|(index, set)| {
-            row(if index == 0 { object } else { "" }, &set.name, set.count.into(), &set.total(), "")
+            let note =
+                if set.claims_devices() { "and DRA devices, which are not counted" } else { "" };
+            row(
+                if index == 0 { object } else { "" },
+                &set.name,
+                set.count.into(),
+                &set.total(),
+                note,
+            )
         });
         let verdict = workload.meta.annotation(keys::VERDICT).unwrap_or_default();
         let sum = row("", "total", pods(workload), &workload.total_charge(), verdict);

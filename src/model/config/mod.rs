@@ -18,6 +18,7 @@ pub use versions::{Program, RayCrds, Versions};
 
 use crate::model::api::{Container, decode};
 use crate::model::input;
+use crate::model::validation::slips;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
@@ -108,7 +109,15 @@ impl Default for Operator {
 
 impl Config {
     pub fn parse(bytes: &[u8]) -> Result<Self, input::Error> {
-        Ok(decode(&input::mapping(bytes)?.to_string())?)
+        let file = input::mapping(bytes)?;
+        // These are copied from KubeRay's settings, so they may have keys that we do not know.
+        for list in ["headSidecarContainers", "workerSidecarContainers"] {
+            let path = format!("kuberay.{list}");
+            if let Some(slip) = slips::in_containers(&file["kuberay"][list], &path).pop() {
+                return Err(input::Error::Slip(slip));
+            }
+        }
+        Ok(decode(&file.to_string())?)
     }
 
     /// Whether KubeRay runs cleanup Jobs, and we reserve quota for them.
@@ -164,6 +173,11 @@ mod tests {
             ("redisCleanup: {placement: tail}", "redisCleanup.placement: unknown variant `tail`"),
             ("kuberay: {sidecars: []}", "unknown field `sidecars`"),
             ("managedJobsNamespaceSelector: {matchLabel: {a: b}}", "unknown field `matchLabel`"),
+            (
+                "kuberay: {workerSidecarContainers: [{name: a, env: [], resources: {request: {}}}]}",
+                "kuberay.workerSidecarContainers[0].resources.request is unknown; did you mean requests?",
+            ),
+            ("kuberay: {headSidecarContainers: [{resource: {}}]}", "did you mean resources?"),
             ("stuckPodTimeout: 600", "stuckPodTimeout: 600 is not a positive duration"),
             ("{}\n---\n{}", "found 2"),
         ] {

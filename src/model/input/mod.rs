@@ -40,6 +40,8 @@ pub enum Error {
     Syntax(String),
     #[error("in the document that starts at line {0}: {1}")]
     AtLine(usize, Box<Self>),
+    #[error("{0}")]
+    Slip(String),
     #[error("expected a mapping")]
     NotAMapping,
     #[error("expected one document, found {0}")]

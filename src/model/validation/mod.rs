@@ -3,6 +3,7 @@
 //! Checks that depend on KubeRay's release or feature gates are left to KubeRay; see
 //! [`crate::decide::lifecycle::rejected`].
 
+pub mod slips;
 #[cfg(test)]
 mod tests;
 

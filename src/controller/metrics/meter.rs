@@ -15,7 +15,7 @@ use super::job_totals::JobTotals;
 use super::series::{opts, register};
 use crate::model::api::{Condition, Workload};
 use crate::model::catalog::Catalog;
-use crate::model::claim::usage::{Holding, holdings};
+use crate::model::claim::usage::{Amount, Holding, holdings};
 use crate::model::claim::{Claim, ClaimId, Context};
 
 const LABELS: [&str; 5] = ["cluster_queue", "namespace", "flavor", "role", "resource"];
@@ -25,6 +25,7 @@ const LINGER: Duration = Duration::from_secs(3600);
 pub struct Meter {
     reserved: CounterVec,
     used: CounterVec,
+    unscheduled: CounterVec,
     evictions: IntCounterVec,
     leader_since: GaugeVec,
     /// When this replica began to lead, or `None` while another leads.
@@ -69,6 +70,10 @@ impl Meter {
                 "resource_used_seconds_total",
                 "What live pods requested over time, in core-seconds and byte-seconds",
             )?,
+            unscheduled: seconds(
+                "resource_unscheduled_seconds_total",
+                "Quota reserved over time for pods that had no node, in core-seconds and byte-seconds",
+            )?,
             evictions: register(registry, evictions)?,
             leader_since: register(registry, GaugeVec::new(leader_since, &[])?)?,
             since: None,
@@ -79,7 +84,8 @@ impl Meter {
 
     pub fn start(&mut self, now: Timestamp) {
         self.since = Some(now);
-        self.leader_since.with_label_values::<&str>(&[]).set(now.as_second() as f64);
+        // `usage` tells terms apart by this value, even those of several installations.
+        self.leader_since.with_label_values::<&str>(&[]).set(now.as_duration().as_secs_f64());
     }
 
     /// The counters stay, so that what they gained since the last scrape is not lost.
@@ -138,25 +144,31 @@ impl Meter {
 
     fn rates(&self, namespace: &str, holdings: &[Holding]) -> Box<[(Counter, f64)]> {
         // A cluster can have thousands of bursts, and they share a few series.
-        let mut totals: Vec<([&str; 5], f64, f64)> = Vec::new();
+        let mut totals: Vec<([&str; 5], Amount)> = Vec::new();
         for holding in holdings {
             for amount in holding.amounts() {
                 let queue = &*holding.cluster_queue;
                 let role = holding.role.name();
                 let labels = [queue, namespace, amount.flavor, role, amount.resource];
                 match totals.iter_mut().rfind(|(known, ..)| *known == labels) {
-                    Some((_, reserved, used)) => {
-                        *reserved += amount.reserved;
-                        *used += amount.used;
+                    Some((_, total)) => {
+                        total.reserved += amount.reserved;
+                        total.used += amount.used;
+                        total.unscheduled += amount.unscheduled;
                     }
-                    None => totals.push((labels, amount.reserved, amount.used)),
+                    None => totals.push((labels, amount)),
                 }
             }
         }
         let mut rates = Vec::new();
-        for (labels, reserved, used) in totals {
-            rates.push((self.reserved.with_label_values(&labels), reserved));
-            rates.push((self.used.with_label_values(&labels), used));
+        for (labels, total) in totals {
+            rates.push((self.reserved.with_label_values(&labels), total.reserved));
+            rates.push((self.used.with_label_values(&labels), total.used));
+            // The series exists even at zero, which tells "none" from "not counted".
+            let unscheduled = self.unscheduled.with_label_values(&labels);
+            if total.unscheduled > 0.0 {
+                rates.push((unscheduled, total.unscheduled));
+            }
         }
         rates.into()
     }
@@ -198,6 +210,7 @@ impl Meter {
         for (namespace, _) in gone {
             remove_series(&self.reserved, &namespace);
             remove_series(&self.used, &namespace);
+            remove_series(&self.unscheduled, &namespace);
         }
     }
 }

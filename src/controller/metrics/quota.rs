@@ -59,6 +59,7 @@ pub struct Tally {
     reserved: Sums,
     pending: Sums,
     used: Sums,
+    unscheduled: Sums,
     uncovered: Sums,
     idle: Sums,
 }
@@ -113,6 +114,7 @@ impl Tally {
             reserved: Sums::default(),
             pending: Sums::default(),
             used: Sums::default(),
+            unscheduled: Sums::default(),
             uncovered: Sums::default(),
             idle: Sums::default(),
         })
@@ -127,6 +129,9 @@ impl Tally {
             self.reserved.add(&labels, &line.reserved);
             self.pending.add(&labels, &line.pending);
             self.used.add(&labels, &line.used);
+            if !line.unscheduled.is_empty() {
+                self.unscheduled.add(&labels, &line.unscheduled);
+            }
             if is_idle {
                 self.idle.add(&labels, &line.reserved);
             }
@@ -170,6 +175,12 @@ impl Tally {
             registry,
             "resource_used",
             "What live pods request, in cores and bytes",
+            &[],
+        )?;
+        self.unscheduled.export(
+            registry,
+            "resource_unscheduled",
+            "Quota reserved for pods that have no node, in cores and bytes",
             &[],
         )?;
         self.uncovered.export(

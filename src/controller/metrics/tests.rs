@@ -39,7 +39,11 @@ impl Leader {
     fn scrape(&self, seconds: u64, part: &str) -> String {
         self.metrics.meter.lock().count_until(self.at(seconds));
         let page = self.metrics.render(None).unwrap();
-        let samples = page.lines().filter(|line| !line.starts_with('#') && line.contains(part));
+        let is_shown = |line: &&str| {
+            let is_blank = line.contains("unscheduled") && line.ends_with(" 0");
+            !line.starts_with('#') && !is_blank && line.contains(part)
+        };
+        let samples = page.lines().filter(is_shown);
         let shared = ["rayquota_", "resource_", "_seconds_total", "namespace=\"ns\",", "\""];
         shared.iter().fold(Vec::from_iter(samples).join("\n"), |text, cut| text.replace(cut, ""))
     }
@@ -90,6 +94,28 @@ fn a_worker_counts_under_the_flavor_of_its_burst() {
     used{cluster_queue=team,flavor=default,resource=cpu,role=worker} 7
     used{cluster_queue=team,flavor=spot,resource=cpu,role=worker} 10
     ");
+}
+
+#[test]
+fn quota_whose_pod_has_no_node_is_unscheduled_and_still_used() {
+    let pending =
+        json!({"spec": {"nodeName": null}, "status": {"phase": "Pending", "conditions": null}});
+    let waiting = grown().edit("workers-1", pending);
+    let leader = Leader::since(&waiting);
+    leader.sees(&waiting, 0);
+    leader.sees(&grown(), 4);
+    assert_snapshot!(leader.scrape(10, "spot"), @"
+    reserved{cluster_queue=team,flavor=spot,resource=cpu,role=worker} 10
+    unscheduled{cluster_queue=team,flavor=spot,resource=cpu,role=worker} 4
+    used{cluster_queue=team,flavor=spot,resource=cpu,role=worker} 10
+    ");
+    let gauge = |scene: &Scene| {
+        let lines = scene.with_facts(|facts| usage(facts.claim, facts.context));
+        lines.iter().map(|line| line.unscheduled.get("cpu").to_f64()).sum::<f64>()
+    };
+    // A pod with no quota wastes none.
+    let unpaid = waiting.without("burst").without("main");
+    assert_eq!([&waiting, &grown(), &unpaid].map(gauge), [1.0, 0.0, 0.0]);
 }
 
 #[test]

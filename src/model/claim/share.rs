@@ -47,18 +47,32 @@ impl<'a> Share<'a> {
         }
     }
 
-    /// What its live pods request.
-    ///
-    /// Kueue also charges for `pods`, and for what its resource transformations put out. Each live pod
-    /// uses its part of those, or they would all look wasted.
-    pub fn used(&self) -> Resources {
-        let mut used = Resources::default();
-        for pod in self.live_pods() {
-            used.add(&pod.requests);
+    /// What its live pods request, given what it has [`reserved`](Self::reserved).
+    pub fn used(&self, reserved: &Resources) -> Resources {
+        self.requested_by(self.live_pods(), reserved)
+    }
+
+    /// The part of `reserved` that is for pods that wait for a node.
+    pub fn unscheduled(&self, reserved: &Resources) -> Resources {
+        let mut waiting = self.live_pods().filter(|pod| pod.is_unscheduled()).peekable();
+        if waiting.peek().is_none() {
+            return Resources::default();
         }
-        let pods = count(self.live_pods()).min(self.held);
-        used.fill_from(&self.reserved().map(|total| total.share(self.held) * pods));
-        used
+        let requested = self.requested_by(waiting, reserved);
+        requested.beyond(&requested.beyond(reserved))
+    }
+
+    /// Kueue also charges for `pods`, and for what its resource transformations put out. Each pod
+    /// uses its part of those, or they would all look wasted.
+    fn requested_by(&self, pods: impl Iterator<Item = &'a Pod>, reserved: &Resources) -> Resources {
+        let mut requested = Resources::default();
+        let mut number = 0_u32;
+        for pod in pods {
+            requested.add(&pod.requests);
+            number = number.saturating_add(1).min(self.held);
+        }
+        requested.fill_from(&reserved.map(|total| total.share(self.held) * number));
+        requested
     }
 
     pub fn present(&self) -> u32 {

@@ -14,6 +14,7 @@ pub struct Holding<'a> {
     flavors: Option<&'a StringMap>,
     reserved: Resources,
     used: Resources,
+    unscheduled: Resources,
 }
 
 /// One resource of a holding, in cores and bytes.
@@ -23,6 +24,8 @@ pub struct Amount<'a> {
     pub flavor: &'a str,
     pub reserved: f64,
     pub used: f64,
+    /// The part of both whose pods wait for a node.
+    pub unscheduled: f64,
 }
 
 pub fn holdings<'a>(claim: &Claim<'a>, context: &Context) -> Vec<Holding<'a>> {
@@ -44,6 +47,7 @@ pub fn holdings<'a>(claim: &Claim<'a>, context: &Context) -> Vec<Holding<'a>> {
                 flavors: None,
                 reserved: Resources::default(),
                 used: pod.requests.clone(),
+                unscheduled: Resources::default(),
             }),
         }
     }
@@ -85,12 +89,14 @@ impl<'a> Holding<'a> {
     /// In a summary, one burst stands for several `copies` of itself.
     fn new(share: &Share<'a>, copies: u32) -> Self {
         let assignment = share.workload.assignment(&share.set.name);
+        let reserved = share.reserved();
         Self {
             cluster_queue: share.workload.cluster_queue().unwrap_or_default().into(),
             role: share.role,
             flavors: assignment.map(|assigned| &assigned.flavors),
-            reserved: share.reserved().times(copies),
-            used: share.used().times(copies),
+            reserved: reserved.times(copies),
+            used: share.used(&reserved).times(copies),
+            unscheduled: share.unscheduled(&reserved).times(copies),
         }
     }
 
@@ -101,6 +107,7 @@ impl<'a> Holding<'a> {
             flavor: self.flavors.and_then(|flavors| flavors.text(resource)).unwrap_or_default(),
             reserved: self.reserved.get(resource).to_f64(),
             used: used.to_f64(),
+            unscheduled: self.unscheduled.get(resource).to_f64(),
         });
         all.filter(|amount| amount.reserved > 0.0 || amount.used > 0.0)
     }

@@ -28,6 +28,9 @@ pub struct Line {
     pub reserved: Resources,
     pub pending: Resources,
     pub used: Resources,
+    /// The part of `reserved` whose pods wait for a node.
+    #[serde(skip_serializing_if = "Resources::is_empty")]
+    pub unscheduled: Resources,
     pub uncovered: Resources,
     #[serde(rename = "uncoveredReason", skip_serializing_if = "Option::is_none")]
     pub gap: Option<Gap>,
@@ -109,8 +112,9 @@ impl Line {
     fn add(&mut self, share: &Share) {
         let live_pods = u32::try_from(share.live_pods().count()).unwrap_or(u32::MAX);
         self.live_pods = self.live_pods.saturating_add(live_pods);
+        let reserved = share.reserved();
         if live_pods > 0 {
-            self.used.add(&share.used());
+            self.used.add(&share.used(&reserved));
         }
         if !share.workload.uses_quota() {
             return;
@@ -119,7 +123,8 @@ impl Line {
         if share.is_burst {
             self.burst_pods = self.burst_pods.saturating_add(share.held);
         }
-        self.reserved.add(&share.reserved());
+        self.reserved.add(&reserved);
+        self.unscheduled.add(&share.unscheduled(&reserved));
         if let Some(assigned) = share.workload.assignment(&share.set.name) {
             self.flavors.extend(assigned.flavors.texts().map(str::to_owned));
         }
@@ -187,6 +192,7 @@ impl Lines {
                 reserved: Resources::default(),
                 pending: Resources::default(),
                 used: Resources::default(),
+                unscheduled: Resources::default(),
                 uncovered: Resources::default(),
                 gap: None,
                 flavors: BTreeSet::new(),

@@ -5,5 +5,5 @@ pub mod hours;
 mod lines;
 
 pub use holdings::cluster_queue;
-pub use holdings::{Holding, holdings};
+pub use holdings::{Amount, Holding, holdings};
 pub use lines::{Gap, Line, usage};

@@ -280,7 +280,10 @@ impl Scene {
                 json!({keys::RAY_CLUSTER: cluster, keys::RAY_NODE_TYPE: role.name(), keys::RAY_GROUP: group}),
             ),
         };
-        let body = merged(&template("1"), &json!({"metadata": {"labels": labels}}));
+        let body = merged(
+            &template("1"),
+            &json!({"metadata": {"labels": labels}, "spec": {"nodeName": "node"}}),
+        );
         let scene = self.add(owned(owner, "v1", "Pod", name, &body));
         scene.label(name, keys::CLAIM, "x").condition(name, "Ready", true, "")
     }

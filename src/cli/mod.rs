@@ -47,8 +47,9 @@ enum Command {
   rayquota status rayjob/train   # why it waits, and what would help")]
     Status(status::Options),
     /// Show the resource-hours that were reserved and used, from Prometheus
-    #[command(after_help = "Example:
-  rayquota usage --prometheus http://localhost:9090 --since 30d --by queue,flavor")]
+    #[command(after_help = "Examples:
+  rayquota usage --prometheus http://localhost:9090 --since 30d --by queue,flavor
+  rayquota usage --prometheus http://localhost:9090 --since 2027-01-01 --until 2027-02-01 -n vision")]
     Usage(usage::Options),
     /// Show what rayquota would change, or check an installation and name the fix for each fault
     #[command(after_help = "Example:\n  rayquota doctor -n team-a")]

@@ -5,14 +5,10 @@ use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
+use super::grid::Grid;
+use super::scope::Scope;
 use crate::client::prometheus::Prometheus;
 use crate::model::duration;
-
-/// Only a leader that is counting usage has this series.
-const IS_COUNTED: &str = "count(rayquota_leader_since_seconds)";
-/// Prometheus gives no more than 11,000 points for a series.
-const MOST_STEPS: i32 = 10_000;
-const SHORTEST_STEP: SignedDuration = SignedDuration::from_millis(100);
 
 pub struct Coverage {
     /// The start of the period, or of the data if that is later.
@@ -28,62 +24,48 @@ pub struct DataGap {
     end: Timestamp,
 }
 
-/// Times at even steps, of which the last is `end`.
-struct Grid {
-    first: Timestamp,
-    end: Timestamp,
-    step: SignedDuration,
+/// The first step with data, and the gaps after it.
+async fn survey(
+    prometheus: &mut Prometheus,
+    scope: &Scope,
+    grid: &Grid,
+) -> anyhow::Result<(Timestamp, Vec<DataGap>)> {
+    let leaders = scope.leaders();
+    let found = grid.query(prometheus, &format!("count({leaders})")).await?;
+    let points = found.into_iter().flat_map(|series| series.points);
+    let counted = points.map(|(time, _)| time).collect_vec();
+    let first = counted.first().with_context(|| {
+        let Grid { first, end, .. } = grid;
+        let name = leaders.trim_end_matches("{}");
+        format!("it has no {name} from {first:.0} to {end:.0}; see that it scrapes every replica")
+    })?;
+    Ok((*first, gaps(grid, &counted)))
 }
 
-impl Grid {
-    fn over(start: Timestamp, end: Timestamp) -> Self {
-        let length = end.as_millisecond() - start.as_millisecond();
-        let even = SignedDuration::from_millis(length / i64::from(MOST_STEPS));
-        let step = even.max(SHORTEST_STEP);
-        let rest = length % i64::try_from(step.as_millis()).unwrap_or(i64::MAX);
-        Self { first: start + SignedDuration::from_millis(rest), end, step }
-    }
-
-    /// The first step with data, and the gaps after it.
-    async fn survey(
-        &self,
-        prometheus: &mut Prometheus,
-    ) -> anyhow::Result<(Timestamp, Vec<DataGap>)> {
-        let period = (self.first, self.end);
-        let mut counted = prometheus.times_with_data(IS_COUNTED, period, self.step).await?;
-        counted.retain(|time| (self.first..=self.end).contains(time));
-        let first = counted.first().with_context(|| {
-            format!(
-                "it has no rayquota_leader_since_seconds since {:.0}; see that it scrapes every replica",
-                self.first
-            )
-        })?;
-        Ok((*first, self.gaps(&counted)))
-    }
-
-    /// The runs of missing steps after the first that is there.
-    fn gaps(&self, counted: &[Timestamp]) -> Vec<DataGap> {
-        let pairs = counted.iter().copied().chain([self.end + self.step]).tuple_windows();
-        let apart = pairs.filter(|(before, after)| after.duration_since(*before) >= self.step * 2);
-        apart.map(|(before, after)| DataGap { start: before, end: after - self.step }).collect()
-    }
+/// The runs of missing steps after the first that is there.
+fn gaps(&Grid { end, step, .. }: &Grid, counted: &[Timestamp]) -> Vec<DataGap> {
+    let pairs = counted.iter().copied().chain([end + step]).tuple_windows();
+    let apart = pairs.filter(|(before, after)| after.duration_since(*before) >= step * 2);
+    apart.map(|(before, after)| DataGap { start: before, end: after - step }).collect()
 }
 
 impl Coverage {
     pub async fn read(
         prometheus: &mut Prometheus,
+        scope: &Scope,
         start: Timestamp,
         end: Timestamp,
     ) -> anyhow::Result<Self> {
         let grid = Grid::over(start, end);
-        let (first, gaps) = grid.survey(prometheus).await?;
+        let (first, gaps) = survey(prometheus, scope, &grid).await?;
         if first == grid.first {
             return Ok(Self { start: first, gaps, late_start: None });
         }
         // The data may be far shorter than the period, and then finer steps see more.
-        let (first, gaps) = Grid::over(first - grid.step, end).survey(prometheus).await?;
+        let (first, gaps) = survey(prometheus, scope, &Grid::over(first - grid.step, end)).await?;
         let retention = prometheus.retention().await;
-        let late_start = Some(late_start(first, end.duration_since(start), retention.as_deref()));
+        let age = Timestamp::now().duration_since(start);
+        let late_start = Some(late_start(first, age, retention.as_deref()));
         Ok(Self { start: first, gaps, late_start })
     }
 
@@ -106,9 +88,9 @@ impl Coverage {
     }
 }
 
-fn late_start(first: Timestamp, period: SignedDuration, retention: Option<&str>) -> String {
+fn late_start(first: Timestamp, age: SignedDuration, retention: Option<&str>) -> String {
     let by_time = retention.and_then(|text| text.split(' ').next());
-    let cause = match by_time.filter(|text| duration::parse(text).is_ok_and(|kept| kept < period)) {
+    let cause = match by_time.filter(|text| duration::parse(text).is_ok_and(|kept| kept < age)) {
         Some(kept) => format!("the period passes Prometheus's retention of {kept}"),
         None => "Prometheus has no data from rayquota at the start of the period".to_owned(),
     };
@@ -128,9 +110,9 @@ mod tests {
         let grid = Grid::over(at(0), at(100_000));
         let is_missing = |step: &i64| matches!(step, 0..5 | 20..23 | 9_999..);
         let counted: Vec<_> = (0..=10_000).filter(|n| !is_missing(n)).map(|n| at(n * 10)).collect();
-        let gaps =
+        let expected =
             [(190, 220), (99_980, 100_000)].map(|(a, b)| DataGap { start: at(a), end: at(b) });
-        assert_eq!(grid.gaps(&counted), gaps);
+        assert_eq!(gaps(&grid, &counted), expected);
     }
 
     #[test]

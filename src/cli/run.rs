@@ -80,7 +80,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
         health_address: options.health_probe_bind_address,
         shutdown_delay: options.shutdown_delay,
     };
-    replica::run(&settings, config, options.connection.open()).await?;
+    replica::run(&settings, config, async || options.connection.open().await).await?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -43,6 +43,11 @@ impl Error {
         }
     }
 
+    /// Whether the same call may succeed later.
+    pub fn may_pass(&self) -> bool {
+        !matches!(self.code(), Some(400..=428))
+    }
+
     /// The admission webhook that failed or denied the call. A Status has no field for its name.
     pub fn webhook(&self) -> Option<&str> {
         let Self::Refused { message, .. } = self else { return None };
@@ -54,7 +59,11 @@ impl From<kube::Error> for Error {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => {
-                Self::Refused { code: status.code, message: status.message }
+                // A patch that names the UID of an object that has been replaced is called invalid.
+                let mut causes = status.details.iter().flat_map(|details| &details.causes);
+                let is_replaced = causes.any(|cause| cause.field == "metadata.uid");
+                let code = if is_replaced { 409 } else { status.code };
+                Self::Refused { code, message: status.message }
             }
             kube::Error::BuildRequest(why) => Self::Refused { code: 400, message: why.to_string() },
             kube::Error::SerdeError(why) => Self::Unreadable(why.into()),
@@ -105,7 +114,7 @@ impl ApiClient {
         };
         for attempt in 0..self.retries {
             match once().await {
-                Err(error) if !matches!(error.code(), Some(400..=428)) => {
+                Err(error) if error.may_pass() => {
                     tokio::time::sleep(FIRST_PAUSE * 2_u32.pow(attempt)).await
                 }
                 settled => return settled,

@@ -11,7 +11,9 @@ pub mod tests;
 mod typed;
 mod undecoded;
 pub mod watch;
+mod watch_health;
 
 pub use api_client::{ApiClient, Error, WATCH_SECONDS};
 pub use objects::FIELD_MANAGER;
 pub use typed::Objects;
+pub use watch_health::WatchHealth;

@@ -73,11 +73,61 @@ impl ApiClient {
         match self.call_accepting::<Written>(ONLY_METADATA, method, &path, body).await {
             Ok(written) if write.verb == Verb::Create => Reply::Applied(Some(written.metadata.uid)),
             Ok(_) => Reply::Applied(None),
-            Err(error) => match error.code() {
-                Some(404 | 409) => Reply::Outdated,
-                Some(400..=403 | 405..=428) => Reply::Refused(error.to_string()),
-                _ => Reply::Unknown(error.to_string()),
+            Err(error) if matches!(error.code(), Some(404 | 409)) => Reply::Outdated,
+            Err(error) if error.may_pass() => Reply::Unknown(error.to_string()),
+            Err(refusal) => match self.is_outdated(write).await {
+                Ok(true) => Reply::Outdated,
+                Err(error) if error.may_pass() => Reply::Unknown(refusal.to_string()),
+                Ok(false) | Err(_) => Reply::Refused(refusal.to_string()),
             },
         }
+    }
+
+    /// The API server applies a patch, and calls webhooks, before it compares versions. So a write
+    /// that has only lost a race may be refused, as when the field that it removes is gone already.
+    async fn is_outdated(&self, Write { target, basis, .. }: &Write) -> Result<bool, Error> {
+        let Some((_, version)) = basis else { return Ok(false) };
+        // We may list pods, and may not get them.
+        let found = self.undecoded(target.kind, &target.namespace).named(&target.name).await?;
+        let stored = found.first().and_then(|object| object.metadata.resource_version.as_ref());
+        Ok(stored != Some(&version.to_string()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::client::tests::{failure, scripted};
+    use crate::model::api::Target;
+
+    fn listed(versions: &[&str]) -> (u16, Value) {
+        let item = |version: &&str| json!({"metadata": {"resourceVersion": version}});
+        (200, json!({"metadata": {}, "items": Value::from_iter(versions.iter().map(item))}))
+    }
+
+    #[tokio::test]
+    async fn a_write_is_refused_only_if_its_object_is_unchanged() {
+        let meta = json!({"name": "x", "namespace": "n", "resourceVersion": "7"});
+        let write = Write::edit(Kind::Pod, &serde_json::from_value(meta).unwrap(), &1, &2);
+        for (check, expected) in [
+            (listed(&["8"]), Reply::Outdated),
+            (listed(&[]), Reply::Outdated),
+            (listed(&["7"]), Reply::Refused("no".to_owned())),
+            (failure(403, ""), Reply::Refused("no".to_owned())),
+            (failure(500, ""), Reply::Unknown("no".to_owned())),
+        ] {
+            let (api, _) = scripted(vec![failure(422, "no"), check]);
+            assert_eq!(api.write(&write).await, expected);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_write_to_an_object_that_was_replaced_is_outdated() {
+        let (code, mut status) = failure(422, "");
+        status["details"] = json!({"causes": [{"field": "metadata.uid"}]});
+        let write = Write::unversioned(Target::new(Kind::Job, "n", "x"), "old", json!({}));
+        assert_eq!(scripted(vec![(code, status)]).0.write(&write).await, Reply::Outdated);
     }
 }

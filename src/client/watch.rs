@@ -1,7 +1,9 @@
 //! Keeping the cache in step with the API server.
 
 use std::collections::{BTreeSet, HashSet};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
+use std::sync::Arc;
 
 use futures::{Stream, StreamExt};
 use itertools::chain;
@@ -13,7 +15,7 @@ use tokio::sync::oneshot;
 
 use super::typed::PAGE;
 use super::undecoded::Undecoded;
-use super::{ApiClient, WATCH_SECONDS};
+use super::{ApiClient, WATCH_SECONDS, WatchHealth};
 use crate::model::api::{Kind, Object, Target, keys};
 use crate::model::cache::Cache;
 use crate::model::claim::ClaimId;
@@ -43,6 +45,14 @@ impl Source {
         whole.chain([CLUSTER_PODS, SUBMITTER_PODS]).collect()
     }
 
+    pub fn name(self) -> &'static str {
+        if self == SUBMITTER_PODS { "submitter-pods" } else { self.kind.plural() }
+    }
+
+    fn config(self) -> watcher::Config {
+        watcher::Config::default().labels(self.selector).page_size(PAGE)
+    }
+
     fn delivers(self, object: &Object) -> bool {
         let is_cluster_pod = object.meta().label(keys::RAY_NODE_TYPE).is_some();
         object.kind() == self.kind
@@ -59,14 +69,37 @@ pub async fn follow(
     filled: oneshot::Sender<()>,
     changed: impl Fn(BTreeSet<ClaimId>),
 ) {
-    let config = watcher::Config::default().labels(source.selector).page_size(PAGE);
-    let mut events = pin!(changes(api, source.kind, namespace, config));
+    let events = changes(api, source.kind, namespace, source.config());
+    store(events, cache, source, filled, changed).await;
+}
+
+/// As [`follow`] in all namespaces, and keeps `health` up to date.
+pub async fn follow_with_health(
+    api: &ApiClient,
+    cache: &RwLock<Cache>,
+    source: Source,
+    health: &Arc<WatchHealth>,
+    filled: oneshot::Sender<()>,
+    changed: impl Fn(BTreeSet<ClaimId>),
+) {
+    let events = changes(&health.observe(api), source.kind, None, source.config());
+    store(events.inspect(|event| health.saw(event)), cache, source, filled, changed).await;
+}
+
+async fn store(
+    events: impl Stream<Item = watcher::Result<Event<Undecoded>>>,
+    cache: &RwLock<Cache>,
+    source: Source,
+    filled: oneshot::Sender<()>,
+    changed: impl Fn(BTreeSet<ClaimId>),
+) {
+    let mut events = pin!(events);
     let mut filled = Some(filled);
     let mut listing = Listing::default();
     while let Some(event) = events.next().await {
-        let decode = |raw: Undecoded| raw.decode(source.kind);
+        let decode = |raw: Undecoded| or_skip(|| raw.decode(source.kind));
         match event {
-            Err(error) => tracing::warn!(%error, "cannot watch {}", source.kind.plural()),
+            Err(error) => tracing::warn!(%error, "cannot watch {}", source.name()),
             Ok(Event::Init) => listing = Listing::default(),
             Ok(Event::InitApply(raw)) => {
                 let uid = raw.metadata.uid.clone().unwrap_or_default();
@@ -87,20 +120,24 @@ pub async fn follow(
                 }
             }
             Ok(Event::Apply(raw)) => {
-                let apply = |object| cache.write().apply(object, Timestamp::now());
+                let apply = |object| or_skip(|| cache.write().apply(object, Timestamp::now()));
                 changed(decode(raw).map(apply).unwrap_or_default());
             }
             Ok(Event::Delete(raw)) => {
                 let uid = raw.metadata.uid.clone().unwrap_or_default();
                 let object = decode(raw);
-                let mut cache = cache.write();
-                changed(match object {
-                    Some(object) => cache.remove(&object),
-                    None => cache.forget(&uid),
-                });
+                changed(or_skip(|| match object {
+                    Some(object) => cache.write().remove(&object),
+                    None => cache.write().forget(&uid),
+                }));
             }
         }
     }
+}
+
+/// Every replica reads every object, so one object that causes a panic would end them all.
+fn or_skip<T: Default>(take_in: impl FnOnce() -> T) -> T {
+    catch_unwind(AssertUnwindSafe(take_in)).unwrap_or_default()
 }
 
 /// Lists, watches, and lists again when the watch has expired. Errors are retried after a pause.
@@ -131,8 +168,11 @@ fn replace(cache: &mut Cache, source: Source, listing: Listing) -> BTreeSet<Clai
     let is_unset = |target: &&Target| target.kind == source.kind && !names.contains(target);
     let unset: Vec<_> = cache.catalog.targets().filter(is_unset).cloned().collect();
 
-    let mut touched: BTreeSet<ClaimId> = gone.iter().flat_map(|uid| cache.forget(uid)).collect();
+    let mut touched: BTreeSet<ClaimId> =
+        gone.iter().flat_map(|uid| or_skip(|| cache.forget(uid))).collect();
     touched.extend(unset.into_iter().flat_map(|target| cache.set(target, None)));
-    touched.extend(listed.into_iter().flat_map(|object| cache.apply(object, Timestamp::now())));
+    for object in listed {
+        touched.extend(or_skip(|| cache.apply(object, Timestamp::now())));
+    }
     touched
 }

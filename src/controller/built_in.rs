@@ -84,7 +84,7 @@ impl Kueue {
         configured: Option<&BuiltIn>,
         state: &ReplicaState,
     ) -> Evidence {
-        let api = &state.api.hasty();
+        let api = &state.work_api.hasty();
         let catalog = state.cache.read().settings_only().catalog;
         // In this order, a rollout that begins between the two reads is still seen.
         let answers = self.answers_for(kind, api, &catalog).await;
@@ -135,7 +135,7 @@ pub struct Follower {
 impl Follower {
     /// Takes the first look. The cache must be filled, and nothing may act on it yet.
     pub async fn start(kueue: Kueue, state: &ReplicaState) -> Self {
-        let configured = kueue.configured(&state.api.patient()).await;
+        let configured = kueue.configured(&state.work_api.patient()).await;
         let mut found = configured.clone().unwrap_or_default();
         let listed = std::mem::take(&mut found.kinds);
         for kind in Kind::RAY {
@@ -159,7 +159,7 @@ impl Follower {
 
     async fn look(&mut self, state: &ReplicaState) -> BuiltIn {
         let before = state.cache.read().catalog.built_in.clone();
-        let configured = self.kueue.configured(&state.api).await;
+        let configured = self.kueue.configured(&state.work_api).await;
         let mut found = configured.clone().unwrap_or_else(|| before.clone());
         let listed = std::mem::take(&mut found.kinds);
         // After the switch there are no more dry runs, unless the ConfigMap lists a kind again.

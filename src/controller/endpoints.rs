@@ -7,12 +7,12 @@ use http::{Request, StatusCode};
 use tokio::net::TcpListener;
 
 use super::http::{Response, respond, serve, text};
-use super::metering;
 use super::metrics::Tally;
 use super::state::ReplicaState;
+use super::{metering, panics};
 
-/// A scrape lets other work run after this many claims, which take a few milliseconds. The webhook
-/// and the Lease share its thread.
+/// A scrape lets other work run after this many claims, which take a few milliseconds. The watches
+/// and the leader's loops share its thread.
 const CLAIMS_PER_TURN: usize = 64;
 
 pub async fn serve_probes(listener: TcpListener, state: Arc<ReplicaState>) {
@@ -31,6 +31,9 @@ fn probe(state: &ReplicaState, path: &str) -> Response {
         "/readyz" if !state.is_ready() => {
             text(StatusCode::SERVICE_UNAVAILABLE, "starting or stopping\n")
         }
+        "/healthz" if state.health.needs_restart() => {
+            text(StatusCode::SERVICE_UNAVAILABLE, "the work thread is stuck\n")
+        }
         "/healthz" | "/readyz" => text(StatusCode::OK, "ok\n"),
         _ => text(StatusCode::NOT_FOUND, "try /healthz or /readyz\n"),
     }
@@ -42,6 +45,9 @@ async fn scrape(state: Arc<ReplicaState>, path: String) -> Response {
     }
     // The meter comes first, since Prometheus dates a sample by the start of the scrape.
     metering::prepare_scrape(&state);
+    for (watch, time) in state.health.watches() {
+        state.metrics.watch_broken.with_label_values(&[watch]).set(time.as_secs_f64().floor());
+    }
     match tally(&state).await.and_then(|tally| state.metrics.render(tally)) {
         Ok(page) => respond(StatusCode::OK, prometheus::TEXT_FORMAT, page),
         Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
@@ -61,7 +67,7 @@ async fn tally(state: &ReplicaState) -> prometheus::Result<Option<Tally>> {
         let cache = state.cache.read();
         let context = state.context(&cache);
         for id in ids {
-            tally.add(&cache.claim(id), &context);
+            panics::contain(|| tally.add(&cache.claim(id), &context));
         }
     }
     Ok(Some(tally))

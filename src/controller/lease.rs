@@ -62,7 +62,9 @@ impl Election {
         loop {
             while !state.leads() {
                 sleep(PERIOD).await;
-                self.campaign().await;
+                if state.health.lasting_fault().is_none() {
+                    self.campaign().await;
+                }
             }
             tracing::info!(identity = self.identity, "leading");
             let lapse = async {
@@ -73,16 +75,26 @@ impl Election {
             let renewals = async {
                 while state.leads() {
                     sleep(PERIOD).await;
+                    if let Some(fault) = state.health.lasting_fault() {
+                        return Some(fault);
+                    }
                     self.campaign().await;
                 }
+                None
             };
-            tokio::select! {
+            let fault = tokio::select! {
                 biased;
-                () = lapse => {}
-                () = renewals => {}
-                () = work() => {}
+                () = lapse => None,
+                fault = renewals => fault,
+                () = work() => None,
+            };
+            match fault {
+                Some(fault) => {
+                    tracing::error!("{fault}; giving up the Lease, and serving only the webhook");
+                    self.resign().await;
+                }
+                None => tracing::warn!("lost the Lease; serving only the webhook"),
             }
-            tracing::warn!("lost the Lease; serving only the webhook");
         }
     }
 
@@ -90,18 +102,18 @@ impl Election {
     pub async fn campaign(&mut self) {
         let began = Instant::now();
         match timeout(ATTEMPT_DEADLINE, self.take()).await {
-            Ok(Ok(is_ours)) => {
-                *self.state.leads_until.lock() = if is_ours { Some(began + TERM) } else { None };
-            }
+            Ok(Ok(true)) => *self.state.leads_until.lock() = Some(began + TERM),
+            Ok(Ok(false)) => self.state.end_term(),
             Ok(Err(error)) if error.code() == Some(409) => {}
             Ok(Err(error)) => tracing::warn!(%error, "cannot take or renew the Lease"),
             Err(_) => tracing::warn!("cannot take or renew the Lease: no answer"),
         }
     }
 
-    /// Lets another replica take over at once. Our work must have stopped.
+    /// Lets another replica take over at once. No further write of ours begins.
     pub async fn resign(&mut self) {
-        *self.state.leads_until.lock() = None;
+        self.state.end_term();
+        self.written = None;
         let release = async {
             self.state.writes_have_landed().await;
             // An attempt that we gave up on may have taken the Lease, or may yet land and conflict.
@@ -197,7 +209,7 @@ mod tests {
 
     fn election(replies: Vec<(u16, Value)>) -> (Election, Requests) {
         let (api, requests) = scripted(replies);
-        let state = ReplicaState::new(api, Config::default()).unwrap();
+        let state = ReplicaState::new(api.clone(), api, Config::default()).unwrap();
         (Election::new(state.into(), "n", "us".to_owned()), requests)
     }
 
@@ -248,6 +260,24 @@ mod tests {
         let spec = &requests[1].1["spec"];
         assert_eq!(spec["renewTime"].as_str().unwrap().len(), "2030-01-01T00:00:00.000000Z".len());
         assert_eq!([&spec["leaseTransitions"], &spec["leaseDurationSeconds"]], [0, 15]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_leader_whose_watch_stays_broken_gives_the_lease_up_and_does_not_take_it_again() {
+        let (mut election, requests) = election(vec![stored("1", "us"); 100]);
+        let state = Arc::clone(&election.state);
+        state.health.add_watch("pods");
+        let leading = futures::future::join(
+            election.lead(async || std::future::pending().await),
+            state.health.pulse(),
+        );
+        timeout(Duration::from_secs(120), leading).await.unwrap_err();
+        assert!(!state.leads());
+        let requests = requests.lock();
+        let writes = requests.iter().filter(|(line, _)| line.starts_with("PUT"));
+        let holders = Vec::from_iter(writes.map(|(_, lease)| &lease["spec"]["holderIdentity"]));
+        let (last, renewals) = holders.split_last().unwrap();
+        assert!(last.is_null() && renewals.len() == 29, "{holders:?}");
     }
 
     #[tokio::test]

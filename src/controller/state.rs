@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 
+use super::health::Health;
 use super::metrics::Metrics;
 use crate::client::ApiClient;
 use crate::model::api::{Reply, Write};
@@ -15,9 +16,15 @@ use crate::model::claim::Context;
 use crate::model::config::Config;
 
 pub struct ReplicaState {
+    /// For the webhook and the Lease.
     pub api: ApiClient,
+    /// For the work thread. A connection is served by the thread that opened it, so the two threads
+    /// share none.
+    pub work_api: ApiClient,
     pub config: Config,
+    /// The main thread must not lock this twice at a time, as a writer may come in between.
     pub cache: RwLock<Cache>,
+    pub health: Health,
     pub metrics: Metrics,
     /// No other replica can take the Lease before this time.
     pub leads_until: Mutex<Option<Instant>>,
@@ -28,11 +35,13 @@ pub struct ReplicaState {
 }
 
 impl ReplicaState {
-    pub fn new(api: ApiClient, config: Config) -> prometheus::Result<Self> {
+    pub fn new(api: ApiClient, work_api: ApiClient, config: Config) -> prometheus::Result<Self> {
         Ok(Self {
             api,
+            work_api,
             config,
             cache: RwLock::default(),
+            health: Health::default(),
             metrics: Metrics::new()?,
             leads_until: Mutex::default(),
             writing: tokio::sync::RwLock::default(),
@@ -60,6 +69,13 @@ impl ReplicaState {
         self.leads_until.lock().filter(|end| Instant::now() < *end)
     }
 
+    /// The time stays, since the work thread may learn only later that it must stop counting.
+    pub fn end_term(&self) {
+        if let Some(end) = &mut *self.leads_until.lock() {
+            *end = Instant::now().min(*end);
+        }
+    }
+
     /// The write outlives a caller that is dropped, so that `writes_have_landed` can wait for it.
     pub async fn write_as_leader(self: &Arc<Self>, write: &Write) -> Reply {
         let state = Arc::clone(self);
@@ -70,7 +86,7 @@ impl ReplicaState {
             if !state.leads() {
                 return Reply::Unknown("this replica no longer leads".to_owned());
             }
-            state.api.write(&write).await
+            state.work_api.write(&write).await
         });
         task.await.unwrap_or_else(|error| Reply::Unknown(error.to_string()))
     }

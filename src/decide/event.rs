@@ -29,6 +29,7 @@ pub enum Reason {
     Idle,
     IdlePaused,
     IdleTimeoutIgnored,
+    InternalError,
     MultiKueueUnsupported,
     Paused,
     PodStuck,

@@ -298,10 +298,8 @@ fn the_webhook_lets_no_new_cluster_or_job_start() {
         let status = json!({"status": "Failure", "code": 404}).to_string();
         Ok::<_, Infallible>(http::Response::builder().status(404).body(Full::from(status)).unwrap())
     });
-    let state = ReplicaState::new(
-        ApiClient::new(kube::Client::new::<_, Full<hyper::body::Bytes>, _>(not_found, "n")),
-        Config::default(),
-    );
+    let api = ApiClient::new(kube::Client::new::<_, Full<hyper::body::Bytes>, _>(not_found, "n"));
+    let state = ReplicaState::new(api.clone(), api, Config::default());
     let webhook = Arc::new(Webhook::new(Arc::new(state.unwrap()), "rayquota".to_owned()));
     let send = |body: Vec<u8>| {
         let response =

@@ -37,7 +37,7 @@ async fn round(
         Trust::Wait => return Ok(RETRY),
         Trust::Cache | Trust::OnlyApiServer => {
             // If the cache lacked an admission, its quota would be given out twice.
-            let workloads = state.api.list(Kind::Workload, "", "").await?;
+            let workloads = state.work_api.list(Kind::Workload, "", "").await?;
             expectations.expect_fresh_view(workloads.iter(), &state.cache.read(), Timestamp::now());
             return Ok(Duration::ZERO);
         }

@@ -1,18 +1,15 @@
-//! Kubernetes events, sent in the background so that they never delay quota.
+//! Kubernetes events: what each regards, how it is named, and when it is sent again.
 
-use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
-use serde::de::IgnoredAny;
-use serde_json::{Value, json};
-use tokio::sync::mpsc;
+use prometheus::IntCounterVec;
+use serde_json::json;
 
+use super::delivery::{Delivery, Record};
 use crate::client::{ApiClient, Error};
 use crate::decide::event::Event;
 use crate::model::api::{Ray, Target, short_hash};
 use crate::model::claim::Claim;
 
-const BACKLOG: usize = 4096;
-const CONCURRENCY: usize = 4;
 const MAX_NOTE_BYTES: usize = 1024;
 /// The API server keeps an event for an hour by default.
 const REPEAT_AFTER: SignedDuration = SignedDuration::from_mins(50);
@@ -64,53 +61,36 @@ impl Regarding {
     }
 }
 
-struct Queued {
-    namespace: String,
-    name: String,
-    body: Value,
-    may_exist: bool,
-}
-
-pub struct Events(mpsc::Sender<Queued>);
-
-pub fn spawn(api: ApiClient) -> Events {
-    let (sender, mut receiver) = mpsc::channel(BACKLOG);
-    tokio::spawn(async move {
-        let events = futures::stream::poll_fn(|context| receiver.poll_recv(context));
-        let publish = async |event: Queued| {
-            if let Err(error) = create(&api, &event).await {
-                tracing::debug!(%error, event.name, "cannot record an event");
-            }
-        };
-        events.for_each_concurrent(CONCURRENCY, publish).await;
-    });
-    Events(sender)
-}
-
-async fn create(api: &ApiClient, event: &Queued) -> Result<(), Error> {
-    let path = format!("/apis/events.k8s.io/v1/namespaces/{}/events", event.namespace);
-    if event.may_exist && api.get::<IgnoredAny>(&format!("{path}/{}", event.name)).await?.is_some()
-    {
-        return Ok(());
-    }
-    api.post::<IgnoredAny>(&path, &event.body).await?;
-    Ok(())
-}
+pub struct Events(Delivery);
 
 impl Events {
+    pub fn start(api: ApiClient, results: IntCounterVec) -> Self {
+        Self(Delivery::start(api, results))
+    }
+
     pub fn publish(&self, regarding: Option<&Regarding>, event: &Event) {
-        self.send(regarding, event, false);
+        if let Some(regarding) = regarding {
+            self.0.enqueue(regarding.record(event, false));
+        }
     }
 
     /// Names the event after its content, so that neither a retry nor a restart repeats it early.
-    pub fn publish_once(&self, regarding: Option<&Regarding>, event: &Event) {
-        self.send(regarding, event, true);
+    /// Returns false if too many are waiting, and the caller should offer it again.
+    pub fn publish_once(&self, regarding: Option<&Regarding>, event: &Event) -> bool {
+        regarding.is_none_or(|regarding| self.0.enqueue(regarding.record(event, true)))
     }
 
-    fn send(&self, regarding: Option<&Regarding>, event: &Event, may_exist: bool) {
-        let Some(regarding @ Regarding { target, uid, episode, .. }) = regarding else { return };
+    /// Returns once the API server has stored the event.
+    pub async fn deliver(&self, regarding: &Regarding, event: &Event) -> Result<(), Error> {
+        self.0.now(&regarding.record(event, false)).await
+    }
+}
+
+impl Regarding {
+    fn record(&self, event: &Event, may_exist: bool) -> Record {
+        let Self { target, uid, episode, .. } = self;
         let now = Timestamp::now();
-        let occasion = if may_exist { regarding.next_repeat(now) } else { now };
+        let occasion = if may_exist { self.next_repeat(now) } else { now };
         let reason: &str = event.reason.into();
         let stem: String = target.name.chars().take(63).collect();
         let hash = short_hash(&format!("{uid}{episode}{reason}{}{occasion:?}", event.message), 16);
@@ -133,10 +113,7 @@ impl Events {
                 "uid": uid,
             },
         });
-        let queued = Queued { namespace: target.namespace.clone(), name, body, may_exist };
-        if self.0.try_send(queued).is_err() {
-            tracing::warn!(object = %target, reason, "dropped an event: too many are waiting");
-        }
+        Record { namespace: target.namespace.clone(), name, body, may_exist }
     }
 }
 
@@ -149,10 +126,10 @@ pub struct StandingEvent {
 
 impl StandingEvent {
     pub fn publish(&mut self, events: &Events, regarding: &Regarding, event: &Event) {
-        if self.repeat_at <= Timestamp::now() || self.sent.as_ref() != Some(event) {
+        let is_due = self.repeat_at <= Timestamp::now() || self.sent.as_ref() != Some(event);
+        if is_due && events.publish_once(Some(regarding), event) {
             self.sent = Some(event.clone());
             self.repeat_at = regarding.next_repeat(Timestamp::now());
-            events.publish_once(Some(regarding), event);
         }
     }
 }

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::inbox::Inbox;
 use super::reconcile::{Memo, Reconciler};
+use crate::controller::panics::contain;
 use crate::decide::bursts::give_way::Contention;
 use crate::model::cache::Cache;
 
@@ -13,9 +14,9 @@ const PAUSE: Duration = Duration::from_secs(2);
 
 /// A new leader calls this before it reconciles any claim, so that held bursts stay on hold.
 pub fn take_over(cache: &mut Cache) -> Contention {
-    let mut contention = Contention::inherited(cache);
+    let mut contention = contain(|| Contention::inherited(cache)).unwrap_or_default();
     // Any evictions that are still due follow at the next look.
-    let verdict = contention.look(cache, Timestamp::now());
+    let verdict = contain(|| contention.look(cache, Timestamp::now())).unwrap_or_default();
     cache.set_contended(verdict.contended);
     contention
 }
@@ -29,7 +30,9 @@ pub async fn run(reconciler: &Reconciler, inbox: &Inbox, mut contention: Content
         if revision == settled_revision && !contention.is_due(Timestamp::now()) {
             continue;
         }
-        let verdict = contention.look(&cache.read(), Timestamp::now());
+        // After a panic nothing gives way, and no burst is kept on hold.
+        let look = || contention.look(&cache.read(), Timestamp::now());
+        let verdict = contain(look).unwrap_or_default();
         // The hold comes first, so that no other burst takes the quota that the evictions free.
         let touched = cache.write().set_contended(verdict.contended);
         inbox.report(touched);

@@ -1,6 +1,7 @@
 //! Watches fill every replica's cache. On the leader, each claim that they touch is decided on,
 //! and its step is written.
 
+mod delivery;
 mod embedded;
 mod events;
 mod give_way;
@@ -23,8 +24,10 @@ use kube::runtime::scheduler::scheduler;
 use tokio::time::Instant;
 
 use super::metering;
+use super::panics::keep_running;
 use super::state::ReplicaState;
 use crate::model::claim::ClaimId;
+use events::Events;
 pub use inbox::Inbox;
 use reconcile::{Memo, Reconciler};
 
@@ -33,18 +36,18 @@ const CONCURRENCY: usize = 16;
 /// Runs all the loops that only the leader has, until this future is dropped.
 pub async fn run(state: &Arc<ReplicaState>, inbox: &Inbox, is_embedded: bool) {
     let _metering = metering::start(state);
-    let reconciler =
-        Reconciler { events: events::spawn(state.api.clone()), state: Arc::clone(state) };
+    let events = Events::start(state.work_api.clone(), state.metrics.events.clone());
+    let reconciler = Reconciler { events, state: Arc::clone(state) };
     let contention = give_way::take_over(&mut state.cache.write());
     let embedded_admission = async {
         if is_embedded {
-            embedded::run(state, &inbox.changed).await;
+            keep_running(async || embedded::run(state, &inbox.changed).await).await;
         }
     };
     tokio::join!(
         reconcile_claims(&reconciler, inbox),
-        prober::run(&reconciler),
-        rejected::run(&reconciler),
+        keep_running(async || prober::run(&reconciler).await),
+        keep_running(async || rejected::run(&reconciler).await),
         give_way::run(&reconciler, inbox, contention),
         embedded_admission
     );
@@ -63,7 +66,7 @@ async fn reconcile_claims(reconciler: &Reconciler, inbox: &Inbox) {
     let mut busy = HashSet::new();
     let mut running = FuturesUnordered::new();
     loop {
-        // A long backlog must not keep the webhook or the Lease waiting.
+        // A long backlog must not keep the watches waiting.
         tokio::task::coop::consume_budget().await;
         let has_room = busy.len() < CONCURRENCY;
         let mut free = due.as_mut().hold_unless(|id| !busy.contains(id));

@@ -4,8 +4,8 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use anyhow::Context as _;
 use jiff::Timestamp;
-use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::events::{Regarding, StandingEvent};
@@ -14,6 +14,7 @@ use super::reconcile::{Memo, Reconciler};
 use super::schedule::{self, Turns};
 use crate::client::Error;
 use crate::client::dashboard::Dashboard;
+use crate::controller::panics::contain_async;
 use crate::controller::state::ReplicaState;
 use crate::decide::activity::drain::{self, Answer, Unanswered};
 use crate::decide::activity::idle::{self, Activity, Limit};
@@ -24,6 +25,7 @@ use crate::model::claim::ClaimId;
 
 /// The rest between two probes of a draining cluster.
 const DRAIN_PAUSE: Duration = Duration::from_secs(3);
+const PAUSE_AFTER_PANIC: Duration = Duration::from_secs(30);
 const LOOKUPS_AT_A_TIME: usize = 8;
 const FOLLOW_UPS_AT_A_TIME: usize = 4;
 /// Each probe holds a socket, and the webhook must not run out of file descriptors.
@@ -59,7 +61,8 @@ struct Prober<'a> {
     lookups: Turns,
     /// For acting on an answer, which would grow stale in a line behind the lookups.
     follow_ups: Turns,
-    sockets: Semaphore,
+    /// Only these are held while a dashboard answers, or silent ones would use up the other turns.
+    sockets: Turns,
 }
 
 pub async fn run(reconciler: &Reconciler) {
@@ -68,7 +71,7 @@ pub async fn run(reconciler: &Reconciler) {
         state: &reconciler.state,
         lookups: Turns::new(LOOKUPS_AT_A_TIME),
         follow_ups: Turns::new(FOLLOW_UPS_AT_A_TIME),
-        sockets: Semaphore::new(OPEN_DASHBOARDS),
+        sockets: Turns::new(OPEN_DASHBOARDS),
     };
     let mut queues = QueueTimeouts::default();
     let scan = || {
@@ -77,7 +80,8 @@ pub async fn run(reconciler: &Reconciler) {
         clusters_to_probe(&cache, queues.revision)
     };
     let probe = async |id: &ClaimId, purpose: &Purpose, memory: &mut IdleMemory| {
-        prober.probe(id, purpose, memory).await
+        let due = contain_async(prober.probe(id, purpose, memory)).await;
+        due.unwrap_or_else(|| Instant::now() + PAUSE_AFTER_PANIC)
     };
     schedule::run(scan, probe).await;
 }
@@ -164,8 +168,20 @@ impl Prober<'_> {
             Some(step) if step.action == Action::PauseIdle => {
                 self.confirm_and_pause(id, &cluster, memory).await
             }
+            Some(step) if step.action == Action::WarnIdle => {
+                self.follow_ups.take(self.warn(step, &cluster)).await
+            }
             step => self.follow_ups.take(self.take(step, &cluster)).await,
         }
+    }
+
+    /// The step's mark is what allows the pause, so it is written only once the warning is stored.
+    async fn warn(&self, mut step: Step, cluster: &Ray) -> anyhow::Result<()> {
+        if let Some(warning) = step.event.take() {
+            let stored = self.reconciler.events.deliver(&Regarding::owner(cluster), &warning).await;
+            stored.context("cannot warn that the cluster is idle, so it is not paused")?;
+        }
+        self.take(Some(step), cluster).await
     }
 
     /// A look takes several requests, and work may have begun after the first of them.
@@ -220,16 +236,18 @@ impl Prober<'_> {
         cluster: &Ray,
         question: impl AsyncFnOnce(Dashboard) -> Result<T, Unanswered>,
     ) -> Result<Result<T, Unanswered>, Error> {
-        let _socket = self.sockets.acquire().await;
-        match self.lookups.take(Dashboard::find(&self.state.api, cluster)).await? {
-            Ok(dashboard) => Ok(question(dashboard).await),
-            Err(why) => Ok(Err(why)),
-        }
+        let asking = async {
+            match self.lookups.take(Dashboard::find(&self.state.work_api, cluster)).await? {
+                Ok(dashboard) => Ok(question(dashboard).await),
+                Err(why) => Ok(Err(why)),
+            }
+        };
+        self.sockets.take(asking).await
     }
 
     /// Asks the API server, because the cache may lack a RayJob that was created just now.
     async fn stored_borrowers(&self, cluster: &Ray) -> Result<Vec<String>, Error> {
-        let jobs = self.state.api.list(Kind::RayJob, &cluster.meta.namespace, "").await?;
+        let jobs = self.state.work_api.list(Kind::RayJob, &cluster.meta.namespace, "").await?;
         Ok(drain::borrowers(cluster, jobs.iter().filter_map(Object::as_ray)))
     }
 

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 
 use super::events::{Events, Regarding};
 use crate::client::Error;
-use crate::controller::metering;
 use crate::controller::state::ReplicaState;
+use crate::controller::{metering, panics};
 use crate::decide::event::{Event, Reason};
 use crate::decide::lifecycle::{
     Backoff, Freshness, decide_from_cache, decide_on_fresh_view, next_reconcile,
@@ -23,6 +23,9 @@ use crate::model::claim::ClaimId;
 const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 3600);
 /// Workers that leave within this time of each other give their quota back in one write.
 const REST_AFTER_RECLAIM: Duration = Duration::from_millis(100);
+const OFFER_NOTICES_AGAIN_AFTER: Duration = Duration::from_secs(30);
+/// The back-off counts from here, so that the first pause after a panic is about a second.
+const FAILURES_BEFORE_PANIC: u32 = 3;
 
 pub struct Reconciler {
     pub state: Arc<ReplicaState>,
@@ -36,6 +39,7 @@ pub struct Memo {
     summary: Summary,
     backoff: Backoff,
     failed_reads: u32,
+    panics: u32,
     published: Vec<Event>,
     repeat_at: Option<Timestamp>,
     rests_until: Option<Instant>,
@@ -64,6 +68,8 @@ pub enum Failure {
     Read(#[from] Error),
     #[error("{0}")]
     Write(String),
+    #[error("it panicked")]
+    Panic,
 }
 
 impl Reconciler {
@@ -77,11 +83,16 @@ impl Reconciler {
         }
         let metrics = &self.state.metrics;
         let _timer = metrics.reconcile_duration.with_label_values::<&str>(&[]).start_timer();
-        let outcome = self.attempt(id, memo).await;
+        let outcome = panics::contain_async(self.attempt(id, memo)).await;
+        let outcome = outcome.unwrap_or(Err(Failure::Panic));
         metrics
             .reconciles
             .with_label_values(&[if outcome.is_ok() { "success" } else { "error" }])
             .inc();
+        if matches!(outcome, Err(Failure::Panic)) {
+            return Some(self.back_off_after_panic(id, memo));
+        }
+        memo.panics = 0;
         memo.failed_reads = match outcome {
             Err(Failure::Read(_)) => memo.failed_reads.saturating_add(1),
             _ => 0,
@@ -90,6 +101,19 @@ impl Reconciler {
             tracing::warn!(%error, "will retry");
             Some(Backoff::delay(memo.failed_reads).unsigned_abs())
         })
+    }
+
+    /// Returns how long the claim is left alone, whatever happens to it meanwhile.
+    fn back_off_after_panic(&self, id: &ClaimId, memo: &mut Memo) -> Duration {
+        let panics = memo.panics.saturating_add(1);
+        let pause = Backoff::delay(panics.saturating_add(FAILURES_BEFORE_PANIC)).unsigned_abs();
+        // The memo may be half changed, and may lack a write. A new leader knows no more.
+        *memo = Memo { panics, rests_until: Some(Instant::now() + pause), ..Memo::inherited() };
+        let regarding = panics::contain(|| Regarding::claim(&self.state.cache.read().claim(id)));
+        let message = "rayquota met a bug of its own, and cannot start, resize or stop this object for now. It keeps trying. Ask your admin to report the panic in its log";
+        let warning = Event::warning(Reason::InternalError, message);
+        self.events.publish_once(regarding.flatten().as_ref(), &warning);
+        pause
     }
 
     async fn attempt(&self, id: &ClaimId, memo: &mut Memo) -> Result<Option<Duration>, Failure> {
@@ -125,7 +149,7 @@ impl Reconciler {
         tracing::debug!(phase = ?decision.phase, "decided");
 
         let regarding = regarding.as_ref();
-        self.publish_notices(&decision.notices, regarding, memo);
+        let has_published_all = self.publish_notices(&decision.notices, regarding, memo);
         if let Some(step) = decision.steps.first() {
             self.take(&metering::with_totals(&self.state, id, step), regarding, memo).await?;
             if step.action == Action::Reclaim {
@@ -138,11 +162,21 @@ impl Reconciler {
             .into_iter()
             .chain(memo.repeat_at)
             .min();
-        Ok(next.map(|time| until(time).min(LONGEST_SLEEP)))
+        let sleep = next.map(|time| until(time).min(LONGEST_SLEEP));
+        if has_published_all {
+            return Ok(sleep);
+        }
+        Ok(Some(sleep.unwrap_or(LONGEST_SLEEP).min(OFFER_NOTICES_AGAIN_AFTER)))
     }
 
     /// Publishes the notices that are new, and all of them when they are due to be repeated.
-    fn publish_notices(&self, notices: &[Event], regarding: Option<&Regarding>, memo: &mut Memo) {
+    /// Returns whether there was room for all.
+    fn publish_notices(
+        &self,
+        notices: &[Event],
+        regarding: Option<&Regarding>,
+        memo: &mut Memo,
+    ) -> bool {
         let repeat_at = match regarding {
             Some(regarding) if !notices.is_empty() => Some(regarding.next_repeat(Timestamp::now())),
             _ => None,
@@ -151,10 +185,14 @@ impl Reconciler {
             memo.repeat_at = repeat_at;
             memo.published.clear();
         }
-        for notice in notices.iter().filter(|notice| !memo.published.contains(notice)) {
-            self.events.publish_once(regarding, notice);
+        let before = std::mem::take(&mut memo.published);
+        for notice in notices {
+            if before.contains(notice) || self.events.publish_once(regarding, notice) {
+                memo.published.push(notice.clone());
+            }
         }
-        memo.published = notices.to_vec();
+        memo.published.shrink_to_fit();
+        memo.published.len() == notices.len()
     }
 
     async fn read_anew(
@@ -165,7 +203,7 @@ impl Reconciler {
         let reads = expectations.reads(&self.state.cache.read().claim(id));
         let mut answers = Vec::new();
         for read in &reads {
-            answers.extend(self.state.api.read(read).await?);
+            answers.extend(self.state.work_api.read(read).await?);
         }
         Ok(expectations.refresh(&self.state.cache.read(), id, answers, Timestamp::now()))
     }

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::events::Regarding;
 use super::reconcile::{Failure, Memo, Reconciler};
+use crate::controller::panics::{contain, contain_async};
 use crate::decide::lifecycle::rejected::{is_ignored_by_kuberay, pause};
 use crate::model::api::{Object, Ray};
 use crate::model::claim::ClaimId;
@@ -31,15 +32,18 @@ pub async fn run(reconciler: &Reconciler) {
             let cache = reconciler.state.cache.read();
             let context = reconciler.state.context(&cache);
             let rays = cache.objects().filter_map(Object::as_ray);
-            for Ray { meta, .. } in rays.filter(|ray| is_ignored_by_kuberay(ray, &cache, &context))
-            {
+            let is_ignored = |ray: &&Ray| {
+                contain(|| is_ignored_by_kuberay(ray, &cache, &context)).unwrap_or(false)
+            };
+            for Ray { meta, .. } in rays.filter(is_ignored) {
                 if asked.insert((meta.uid.clone(), meta.version())) {
                     by_namespace.entry(meta.namespace.clone()).or_default().push(meta.uid.clone());
                 }
             }
         }
         for (namespace, uids) in by_namespace {
-            if let Err(error) = pause_rejected(reconciler, &namespace, &uids).await {
+            let pausing = pause_rejected(reconciler, &namespace, &uids);
+            if let Some(Err(error)) = contain_async(pausing).await {
                 tracing::warn!(namespace, %error, "will retry");
             }
         }
@@ -52,7 +56,8 @@ async fn pause_rejected(
     uids: &[String],
 ) -> Result<(), Failure> {
     let fields = "type=Warning,involvedObject.kind=RayCluster";
-    let events = reconciler.state.api.namespaced::<Event>(namespace).with_fields(fields).await?;
+    let events =
+        reconciler.state.work_api.namespaced::<Event>(namespace).with_fields(fields).await?;
     for uid in uids {
         let (step, regarding) = {
             let cache = reconciler.state.cache.read();

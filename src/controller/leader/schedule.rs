@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 const SCAN_EVERY: Duration = Duration::from_secs(1);
 
 /// A cluster between two probes.
-struct Resting<Purpose, Memory> {
+struct Scheduled<Purpose, Memory> {
     purpose: Purpose,
     memory: Memory,
     due: Instant,
@@ -31,23 +31,23 @@ pub async fn run<Id, Purpose, Memory>(
     Memory: Default,
 {
     let probe = &probe;
-    let mut resting = HashMap::<Id, Resting<Purpose, Memory>>::new();
+    let mut scheduled = HashMap::<Id, Scheduled<Purpose, Memory>>::new();
     let mut in_flight = HashSet::new();
     let mut probes = FuturesUnordered::new();
     loop {
         let now = Instant::now();
         let next_scan = now + SCAN_EVERY;
-        let mut known = std::mem::take(&mut resting);
+        let mut known = std::mem::take(&mut scheduled);
         for (id, purpose) in scan() {
             if in_flight.contains(&id) {
                 continue;
             }
             let mut cluster = match known.remove(&id) {
                 Some(cluster) if cluster.purpose == purpose => cluster,
-                _ => Resting { purpose, memory: Memory::default(), due: now },
+                _ => Scheduled { purpose, memory: Memory::default(), due: now },
             };
             if cluster.due >= next_scan {
-                resting.insert(id, cluster);
+                scheduled.insert(id, cluster);
                 continue;
             }
             in_flight.insert(id.clone());
@@ -62,7 +62,7 @@ pub async fn run<Id, Purpose, Memory>(
             tokio::select! {
                 Some((id, cluster)) = probes.next() => {
                     in_flight.remove(&id);
-                    resting.insert(id, cluster);
+                    scheduled.insert(id, cluster);
                 }
                 () = sleep_until(next_scan) => break,
             }
@@ -70,7 +70,7 @@ pub async fn run<Id, Purpose, Memory>(
     }
 }
 
-/// Bounds how many probes call the API server at a time. Turns are given in the order of asking.
+/// Bounds how many calls are under way at a time. Turns are given in the order of asking.
 pub struct Turns(tokio::sync::Semaphore);
 
 impl Turns {
@@ -78,7 +78,6 @@ impl Turns {
         Self(tokio::sync::Semaphore::new(at_a_time))
     }
 
-    /// `calls` must not wait for a dashboard, or silent dashboards would use up the turns.
     pub async fn take<T>(&self, calls: impl Future<Output = T>) -> T {
         let _turn = self.0.acquire().await;
         calls.await

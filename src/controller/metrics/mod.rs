@@ -9,8 +9,8 @@ mod tests;
 
 use parking_lot::Mutex;
 use prometheus::{
-    HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Registry, TextEncoder,
-    exponential_buckets,
+    GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, Registry,
+    TextEncoder, exponential_buckets,
 };
 
 use meter::Meter;
@@ -25,6 +25,9 @@ pub struct Metrics {
     pub reconciles: IntCounterVec,
     pub reconcile_duration: HistogramVec,
     pub writes: IntCounterVec,
+    pub events: IntCounterVec,
+    pub panics: IntCounter,
+    pub watch_broken: GaugeVec,
     pub webhook_requests: IntCounterVec,
     pub webhook_duration: HistogramVec,
 }
@@ -62,6 +65,18 @@ impl Metrics {
                 "writes_total",
                 "Writes to the API server, by step and result",
                 &["action", "result"],
+            )?,
+            events: counter("events_total", "Attempts to record an event, by result", &["result"])?,
+            panics: register(
+                &registry,
+                IntCounter::with_opts(opts("panics_total", "Panics, each of which is a bug"))?,
+            )?,
+            watch_broken: register(
+                &registry,
+                GaugeVec::new(
+                    opts("watch_broken_seconds", "How long a watch has been broken, or 0"),
+                    &["watch"],
+                )?,
             )?,
             webhook_requests: counter(
                 "webhook_requests_total",

@@ -5,3 +5,4 @@ pub mod neighbours;
 pub mod preflight;
 pub mod replica;
 mod signals;
+mod work_thread;

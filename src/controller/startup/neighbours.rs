@@ -6,6 +6,7 @@ use k8s_openapi::api::admissionregistration::v1::{
     ValidatingWebhook, ValidatingWebhookConfiguration,
 };
 use k8s_openapi::api::apps::v1::Deployment;
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::deployed::{self, flag_values};
@@ -32,15 +33,25 @@ pub fn namespace_behind(webhooks: &[ValidatingWebhook]) -> Option<String> {
     Some(service.map_or("kueue-system", |service| &service.namespace).to_owned())
 }
 
-/// Gives the defaults if Kueue's objects have other names than its manifests and its chart give them.
+/// Gives the defaults for whatever cannot be found or read, and logs that it does.
 pub async fn discover(api: &ApiClient) -> Result<(Versions, KueueSettings), Error> {
     let mut versions = Versions::default();
     let mut settings = KueueSettings::default();
     if let Some(namespace) = kueue_namespace(api).await? {
         let file = deployed::file(api, &namespace, KUEUE_CONFIG_MAP, KUEUE_CONFIG_FILE).await?;
-        let file = input::mapping(file.unwrap_or_default().as_bytes()).unwrap_or_default();
+        let file = kueue_file(file.as_deref()).unwrap_or_else(|why| {
+            tracing::warn!(
+                "cannot read Kueue's settings from ConfigMap {namespace}/{KUEUE_CONFIG_MAP}: {why}. Assuming its defaults, so its featureGates and objectRetentionPolicies do not apply to Ray objects"
+            );
+            Value::Null
+        });
         let container = deployed::container(api, &namespace, KUEUE_DEPLOYMENT).await?;
         let image = container.image.as_deref().unwrap_or_default();
+        if image.is_empty() {
+            tracing::warn!(
+                "there is no Deployment {namespace}/{KUEUE_DEPLOYMENT}, so Kueue's release and its --feature-gates are unknown"
+            );
+        }
         let gates = flag_values(&container, "feature-gates");
         versions.kueue = Program::new(&file, image, &gates);
         settings = KueueSettings::new(&file, image, &gates);
@@ -51,6 +62,12 @@ pub async fn discover(api: &ApiClient) -> Result<(Versions, KueueSettings), Erro
     versions.pod_set_limit = pod_set_limit(api).await?.unwrap_or(versions.pod_set_limit);
     versions.ray_crds = ray_crds(api).await?;
     Ok((versions, settings))
+}
+
+/// Kueue's configuration file, or why we cannot follow it.
+fn kueue_file(text: Option<&str>) -> Result<Value, String> {
+    let Some(text) = text else { return Err(format!("found no {KUEUE_CONFIG_FILE}")) };
+    input::mapping(text.as_bytes()).map_err(|error| error.to_string())
 }
 
 pub async fn ray_crds(api: &ApiClient) -> Result<RayCrds, Error> {

@@ -15,10 +15,10 @@ use tokio_rustls::TlsAcceptor;
 use super::neighbours;
 use super::preflight::{self, Grantee};
 use super::signals::stop_signal;
+use super::work_thread::WorkThread;
 use crate::client::ApiClient;
 use crate::client::watch::{self, Source};
 use crate::controller::built_in::{Follower, Kueue};
-use crate::controller::endpoints;
 use crate::controller::http::serve;
 use crate::controller::leader::{self, Inbox};
 use crate::controller::lease::{self, Election};
@@ -26,6 +26,7 @@ use crate::controller::listen::BindAddress;
 use crate::controller::state::ReplicaState;
 use crate::controller::webhook::Webhook;
 use crate::controller::webhook::certificates::Certificates;
+use crate::controller::{endpoints, panics};
 use crate::model::config::{BuiltIn, Config};
 
 /// What the flags of `rayquota run` say.
@@ -44,16 +45,23 @@ pub struct ReplicaSettings {
 pub async fn run(
     settings: &ReplicaSettings,
     config: Config,
-    connect: impl Future<Output = anyhow::Result<ApiClient>>,
+    connect: impl AsyncFn() -> anyhow::Result<ApiClient>,
 ) -> anyhow::Result<()> {
     let mut stop = pin!(stop_signal()?);
-    let state = Arc::new(ReplicaState::new(connect.await?, config)?);
+    let state = Arc::new(ReplicaState::new(connect().await?, connect().await?, config)?);
+    panics::report_to(state.metrics.panics.clone());
     let inbox = Arc::new(Inbox::default());
+    let work = {
+        let state = Arc::clone(&state);
+        let inbox = Arc::clone(&inbox);
+        let is_embedded = settings.is_embedded;
+        WorkThread::start(async move || leader::run(&state, &inbox, is_embedded).await)?
+    };
     let mut tasks = JoinSet::new();
     let listener = bind(settings.webhook_address, "the webhook")?;
     let identity = lease::identity(listener.local_addr()?);
     let (webhook, acceptor) = tokio::select! {
-        started = start(settings, &state, &inbox, &mut tasks) => started?,
+        started = start(settings, &state, &inbox, &work, &mut tasks) => started?,
         () = &mut stop => return Ok(()),
     };
     let mut election = Election::new(Arc::clone(&state), &settings.namespace, identity);
@@ -63,7 +71,7 @@ pub async fn run(
 
     let until_stopped = async {
         tokio::select! {
-            () = election.lead(async || leader::run(&state, &inbox, settings.is_embedded).await) => {}
+            () = election.lead(async || work.lead().await) => {}
             () = stop => {}
         }
         state.set_ready(false);
@@ -81,12 +89,18 @@ async fn start(
     settings: &ReplicaSettings,
     state: &Arc<ReplicaState>,
     inbox: &Arc<Inbox>,
+    work: &WorkThread,
     tasks: &mut JoinSet<()>,
 ) -> anyhow::Result<(Arc<Webhook>, TlsAcceptor)> {
     let listener = bind(settings.health_address, "the probes")?;
     tasks.spawn(endpoints::serve_probes(listener, Arc::clone(state)));
-    let listener = bind(settings.metrics_address, "the metrics")?;
-    tasks.spawn(endpoints::serve_metrics(listener, Arc::clone(state)));
+    let listener = {
+        let _on_work_thread = work.runtime.enter();
+        bind(settings.metrics_address, "the metrics")?
+    };
+    tasks.spawn_on(endpoints::serve_metrics(listener, Arc::clone(state)), &work.runtime);
+    let pulsing = Arc::clone(state);
+    tasks.spawn_on(async move { pulsing.health.pulse().await }, &work.runtime);
 
     let api = &state.api.patient();
     let own_username = preflight::own_username(api).await?;
@@ -102,8 +116,8 @@ async fn start(
             .await?;
     let acceptor = certificates.acceptor()?;
     tasks.spawn(certificates.keep_fresh());
-    fill_cache(state, settings.is_embedded, inbox, tasks).await;
-    follow_built_in(state, inbox, tasks).await?;
+    fill_cache(state, settings.is_embedded, inbox, work, tasks).await;
+    follow_built_in(state, inbox, work, tasks).await?;
     Ok((Arc::new(Webhook::new(Arc::clone(state), own_username)), acceptor))
 }
 
@@ -136,6 +150,7 @@ async fn fill_cache(
     state: &Arc<ReplicaState>,
     is_embedded: bool,
     inbox: &Arc<Inbox>,
+    work: &WorkThread,
     tasks: &mut JoinSet<()>,
 ) {
     let mut first_lists = Vec::new();
@@ -144,10 +159,13 @@ async fn fill_cache(
         first_lists.push(first_list);
         let state = Arc::clone(state);
         let inbox = Arc::clone(inbox);
-        tasks.spawn(async move {
+        let health = state.health.add_watch(source.name());
+        let watch = async move {
+            let ReplicaState { work_api, cache, .. } = &*state;
             let report = |touched| inbox.report(touched);
-            watch::follow(&state.api, &state.cache, source, None, filled, report).await
-        });
+            watch::follow_with_health(work_api, cache, source, &health, filled, report).await
+        };
+        tasks.spawn_on(watch, &work.runtime);
     }
     join_all(first_lists).await;
 }
@@ -156,6 +174,7 @@ async fn fill_cache(
 async fn follow_built_in(
     state: &Arc<ReplicaState>,
     inbox: &Arc<Inbox>,
+    work: &WorkThread,
     tasks: &mut JoinSet<()>,
 ) -> anyhow::Result<()> {
     if state.config.trial {
@@ -164,7 +183,8 @@ async fn follow_built_in(
         let follower = Follower::start(kueue, state).await;
         let state = Arc::clone(state);
         let inbox = Arc::clone(inbox);
-        tasks.spawn(async move { follower.run(&state, |touched| inbox.report(touched)).await });
+        let following = async move { follower.run(&state, |touched| inbox.report(touched)).await };
+        tasks.spawn_on(following, &work.runtime);
     }
     Ok(())
 }

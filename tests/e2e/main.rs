@@ -25,6 +25,7 @@ mod deletion;
 mod drain;
 mod edits;
 mod explore;
+mod failures;
 mod forgery;
 mod growth;
 mod idle;
@@ -46,6 +47,7 @@ mod switching;
 mod tenants;
 mod topology;
 mod trial;
+mod unscheduled;
 mod upgrade;
 mod usage;
 mod verdicts;
@@ -126,6 +128,7 @@ fn all_tests() -> (Vec<Test>, Vec<(&'static str, Vec<Test>)>) {
         versions::tests,
         upgrade::tests,
         availability::tests,
+        failures::tests,
         chaos::tests,
     ];
     let mut tests: Vec<Test> = modules.iter().flat_map(|tests| tests()).collect();
@@ -144,6 +147,8 @@ fn all_tests() -> (Vec<Test>, Vec<(&'static str, Vec<Test>)>) {
                 trial::tests_beside_the_built_in,
                 multikueue::tests,
                 verdicts::tests,
+                failures::slow_tests,
+                unscheduled::tests,
                 explore::tests,
             ]
             .iter()

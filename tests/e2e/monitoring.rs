@@ -19,7 +19,7 @@ use crate::{Test, alone, tests};
 
 pub fn tests() -> Vec<Test> {
     let mut all = tests![alerts_keep_their_timing];
-    all.extend(alone(tests![every_alert_fires_and_every_panel_has_data]));
+    all.extend(alone(tests![alerts_fire_and_every_panel_has_data]));
     all
 }
 
@@ -51,7 +51,7 @@ async fn alerts_keep_their_timing(case: &Case) {
 }
 
 /// Scrapes rayquota and the API server, with the shipped rules made to fire in seconds.
-fn start_alerting(case: &Case) -> u16 {
+pub fn start_alerting(case: &Case) -> u16 {
     let mut rules = rules();
     for rule in rules["groups"][0]["rules"].as_array_mut().unwrap() {
         rule["for"] = "0s".into();
@@ -90,8 +90,17 @@ pub fn start_prometheus(case: &Case, config: Value, flags: &[&str]) -> u16 {
         .arg("--storage.tsdb.path")
         .arg(config.with_file_name("data"))
         .arg(format!("--web.listen-address=127.0.0.1:{port}"));
-    case.stack.plane.processes.spawn("prometheus", &mut command);
+    case.stack.plane.processes.spawn(&process_name(case), &mut command);
     port
+}
+
+pub fn stop_prometheus(case: &Case) {
+    case.stack.plane.processes.kill(&process_name(case));
+}
+
+/// Tests that share a cluster each have their own, and no name begins with another.
+fn process_name(case: &Case) -> String {
+    format!("prometheus-of-{}-", case.name)
 }
 
 pub async fn query(port: u16, expression: &str) -> Result<Vec<Value>, String> {
@@ -102,7 +111,7 @@ pub async fn query(port: u16, expression: &str) -> Result<Vec<Value>, String> {
     Ok(items(&reply["data"]["result"]).to_vec())
 }
 
-async fn every_alert_fires_and_every_panel_has_data(case: &Case) {
+async fn alerts_fire_and_every_panel_has_data(case: &Case) {
     case.stack.restart_rayquota(json!({"stuckPodTimeout": "1s"}), &[]).await;
     let port = start_alerting(case);
     let firing = async || {
@@ -138,11 +147,13 @@ async fn every_alert_fires_and_every_panel_has_data(case: &Case) {
     until("a scrape", async || expect(query(port, &scraped).await?.len(), 3)).await;
     are_firing(&[]).await;
 
-    case.hold("termination").await;
+    case.hold("termination binding").await;
     case.excuse("x", is_terminating).await;
     case.delete("RayCluster", "x", "Background").await;
     case.create(named("large", ray("RayCluster", plain()))).await;
-    are_firing(&["LongWait", "PodsUncovered", "TeardownStuck"]).await;
+    case.create(labelled("kueue.x-k8s.io/priority-class", (), named("nowhere", urgent("500m"))))
+        .await;
+    are_firing(&["LongWait", "PodsUncovered", "PodsUnscheduled", "TeardownStuck"]).await;
 
     let dashboard = read_manifests(Path::new("manifests/monitoring/dashboard.json")).remove(0);
     for target in items(&dashboard["panels"]).iter().flat_map(|panel| items(&panel["targets"])) {
@@ -161,5 +172,5 @@ async fn every_alert_fires_and_every_panel_has_data(case: &Case) {
         expect(firing().await?, ["Down", "WebhookDown"].map(String::from).into())
     })
     .await;
-    case.stack.plane.processes.kill("prometheus");
+    stop_prometheus(case);
 }

@@ -195,6 +195,7 @@ impl Stack {
 
     pub fn run_command(&self, kubeconfig: &Path, [webhook, metrics, probes]: [u16; 3]) -> Command {
         let mut command = binary();
+        command.env("RAYQUOTA_FAULTS", &self.plane.folder);
         command.arg("run").arg("--kubeconfig").arg(kubeconfig).args([
             format!("--webhook-bind-address={}", loopback(webhook)),
             format!("--metrics-bind-address={}", loopback(metrics)),

@@ -20,7 +20,7 @@ use tokio::task::JoinSet;
 use crate::bursts::{between, newcomer, shrinkable};
 use crate::case::{Case, expect};
 use crate::history::uid;
-use crate::monitoring::{query, start_prometheus, write};
+use crate::monitoring::{query, start_prometheus, stop_prometheus, write};
 use crate::replicas::Replicas;
 use crate::stack::binary;
 use crate::{Test, alone, tests};
@@ -32,13 +32,14 @@ pub fn tests() -> Vec<Test> {
         a_jobs_last_event_has_what_the_counters_have,
         evictions_tell_a_shrink_from_a_stop,
         it_reads_stored_hours_exactly_and_says_what_is_missing,
+        it_is_true_when_labels_change_and_in_a_shared_store,
     ];
     all.extend(alone(tests![it_is_true_through_a_change_of_leader]));
     all
 }
 
 /// The standard output and standard error of `rayquota usage`, or the latter if it fails.
-async fn usage(url: &str, flags: &str) -> Result<(String, String), String> {
+pub async fn usage(url: &str, flags: &str) -> Result<(String, String), String> {
     let mut command = tokio::process::Command::from(binary());
     command.args(["usage", "--prometheus", url]).args(flags.split_whitespace());
     let output = command.output().await.unwrap();
@@ -103,8 +104,8 @@ fn stored_history() -> String {
         }
     };
     series("leader_since_seconds", r#"instance="a""#, [0, 180], &|_| 1);
-    series("leader_since_seconds", r#"instance="b""#, [210, 360], &|_| 1);
-    for (which, gpus) in [("reserved", 8), ("used", 6)] {
+    series("leader_since_seconds", r#"instance="b""#, [210, 360], &|_| now - 150 * 60);
+    for (which, gpus) in [("reserved", 8), ("used", 6), ("unscheduled", 1)] {
         let name = format!("resource_{which}_seconds_total");
         let labels = |instance, namespace, resource| {
             format!(
@@ -116,6 +117,9 @@ fn stored_history() -> String {
         series(&name, &labels("a", "vision", "nvidia.com/gpu"), [0, 180], &at_work);
         let for_an_hour = |minute: i64| (minute + 1).min(60) * 60 * gpus;
         series(&name, &labels("b", "vision", "nvidia.com/gpu"), [210, 360], &for_an_hour);
+        if which == "unscheduled" {
+            continue;
+        }
         series(&name, &labels("b", "short", "memory"), [300, 360], &|_| 1800 << 30);
         // A restart sets this one back to zero.
         series(&name, &labels("b", "twice", "cpu"), [210, 330], &|minute| match minute {
@@ -126,29 +130,34 @@ fn stored_history() -> String {
     text + "# EOF\n"
 }
 
-async fn it_reads_stored_hours_exactly_and_says_what_is_missing(case: &Case) {
-    let history = write(case, "history.txt", stored_history());
+async fn prometheus_with(case: &Case, history: String) -> u16 {
+    let history = write(case, "history.txt", history);
     let mut promtool = tokio::process::Command::new("promtool");
     promtool.args(["tsdb", "create-blocks-from", "openmetrics"]).arg(&history);
     let made = promtool.arg(history.with_file_name("data")).output().await.unwrap();
     assert!(made.status.success(), "{made:?}");
     let port = start_prometheus(case, json!({}), &["--storage.tsdb.retention.time=2d"]);
     until("Prometheus", async || fetch(port, "/-/ready").await).await;
+    port
+}
+
+async fn it_reads_stored_hours_exactly_and_says_what_is_missing(case: &Case) {
+    let port = prometheus_with(case, stored_history()).await;
     let url = format!("http://{}", loopback(port));
 
     let (table, warnings) = usage(&url, "").await.unwrap();
     let expected = "\
-NAMESPACE   RESOURCE         RESERVED   USED      WASTED
-short       memory           0.500Gi    0.500Gi   0.0%
-twice       cpu              1.00       1.00      0.0%
-vision      nvidia.com/gpu   24.0       18.0      25.0%
+NAMESPACE   RESOURCE         RESERVED   USED      WASTED   UNSCHEDULED
+short       memory           0.500Gi    0.500Gi   0.0%     -
+twice       cpu              1.00       1.00      0.0%     -
+vision      nvidia.com/gpu   24.0       18.0      25.0%    3.00
 ";
     assert!(table.ends_with(expected), "{table}");
     for part in ["passes Prometheus's retention of 2d", "has a gap of 2"] {
         assert!(warnings.contains(part), "{warnings}");
     }
     // This period begins while a counter stands still, and has no gap.
-    let csv = "queue,flavor,resource,unit,reserved,used,wastedShare\nshared,h100,memory,GiB-hours,0.5,0.5,0\n";
+    let csv = "queue,flavor,resource,unit,reserved,used,wastedShare,unscheduled\nshared,h100,memory,GiB-hours,0.5,0.5,0,\n";
     let recent = "--since 65m --by queue,flavor -o csv";
     assert_eq!(usage(&url, recent).await, Ok((csv.to_owned(), String::new())));
 
@@ -180,7 +189,102 @@ vision      nvidia.com/gpu   24.0       18.0      25.0%
         let error = usage(url, flags).await.unwrap_err();
         assert!(error.contains(cause) && !error.contains("s3cret"), "{error}");
     }
-    case.stack.plane.processes.kill("prometheus");
+    stop_prometheus(case);
+}
+
+/// The first five hours of yesterday, in which each team has one GPU, and has had it for a month.
+/// Each `cluster` is an installation whose labels change in another way.
+fn relabelled_history(midnight: i64) -> String {
+    let mut text = String::new();
+    let mut line = |name: &str, labels: &str, minutes: [i64; 2], value: &dyn Fn(i64) -> i64| {
+        for minute in minutes[0]..=minutes[1] {
+            writeln!(
+                text,
+                "rayquota_{name}{{{labels}}} {} {}",
+                value(minute),
+                midnight + minute * 60
+            )
+            .unwrap();
+        }
+    };
+    let team = r#"namespace="vision""#;
+    let exported = r#"namespace="rayquota-system",exported_namespace="vision""#;
+    let scrapes = [
+        (1, "renamed", "old", team, [0, 120]),
+        (1, "renamed", "new", team, [121, 360]),
+        (2, "twice", "old", team, [0, 360]),
+        (2, "twice", "new", team, [60, 360]),
+        (3, "honored", "old", exported, [0, 120]),
+        (3, "honored", "new", team, [121, 360]),
+        (4, "joined", "new", team, [180, 360]),
+        (5, "teams", "new", team, [0, 360]),
+    ];
+    let target =
+        |cluster, job| format!(r#"cluster="{cluster}",job="{job}",instance="{cluster}:8080""#);
+    for (since, cluster, job, _, minutes) in scrapes {
+        line("leader_since_seconds", &target(cluster, job), minutes, &|_| since);
+    }
+    let other_team = (5, "teams", "new", r#"namespace="speech""#, [0, 360]);
+    for (_, cluster, job, team, minutes) in scrapes.into_iter().chain([other_team]) {
+        let labels = format!(r#"{},{team},resource="nvidia.com/gpu""#, target(cluster, job));
+        line("resource_reserved_seconds_total", &labels, minutes, &|minute| {
+            (718 * 60 + minute) * 60
+        });
+    }
+    text + "# EOF\n"
+}
+
+async fn it_is_true_when_labels_change_and_in_a_shared_store(case: &Case) {
+    const DAY: i64 = 24 * 3600;
+    let midnight = (Timestamp::now().as_second() / DAY - 1) * DAY;
+    let port = prometheus_with(case, relabelled_history(midnight)).await;
+    let guard = move |request: Request| async move {
+        let header = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
+        Ok(match (header("x-scope-orgid"), header("x-api-key")) {
+            (Some("ml"), Some("s3cret")) => {
+                reply(200, fetch(port, &request.uri().to_string()).await?)
+            }
+            (_, key) => reply(400, json!({"error": format!("no tenant for {key:?}")})),
+        })
+    };
+    let shared = Server::http(false, guard).await;
+    let url = format!("http://{}", loopback(shared.port));
+    let secrets = write(case, "headers", "# For Mimir\r\nX-Api-Key: s3cret\r\n");
+    let secrets = format!("--header-file {}", secrets.display());
+    let until = Timestamp::from_second(midnight + 5 * 3600).unwrap();
+    let hours = async |flags: &str| {
+        let all =
+            format!("{secrets} -H X-Scope-OrgID:ml --since 5h --until {until} -o csv {flags}");
+        let (csv, warnings) = usage(&url, &all).await.unwrap();
+        let rows = csv.lines().skip(1).map(|row| row.replace(",nvidia.com/gpu,hours,", " "));
+        (Vec::from_iter(rows).join(" ").replace(",0,1,", ""), warnings)
+    };
+    for flags in [
+        "-l cluster=renamed",
+        "-l cluster=twice",
+        "-l cluster=honored",
+        "-l cluster=honored -n vision",
+        "-l cluster=teams -n vision",
+    ] {
+        assert_eq!(hours(flags).await, ("vision 5".to_owned(), String::new()), "{flags}");
+    }
+    let (all, warnings) = hours("").await;
+    assert_eq!(all, "speech 5 vision 22");
+    for part in ["may be missing: nvidia.com/gpu 721", "several installations"] {
+        assert!(warnings.contains(part), "{warnings}");
+    }
+    assert!(hours("-l cluster=teams -n nobody").await.1.contains("no hours match"));
+
+    let wrong = format!("--header-file {}", write(case, "wrong", "s3cret\n").display());
+    for (flags, cause) in [
+        (&*secrets, "no tenant for Some(\"[hidden]\")"),
+        (&*wrong, "line 1: expected one header"),
+        ("--header X-Api-Key: s3cret", "--header number 1: expected one header"),
+    ] {
+        let error = usage(&url, flags).await.unwrap_err();
+        assert!(error.contains(cause) && !error.contains("s3cret"), "{error}");
+    }
+    stop_prometheus(case);
 }
 
 /// When a watch of the test's own saw each object of one kind take so many millicores.
@@ -259,7 +363,7 @@ async fn it_is_true_through_a_change_of_leader(case: &Case) {
         is_close.then_some(()).ok_or(format!("{ratios:?} of the truth"))
     })
     .await;
-    case.stack.plane.processes.kill("prometheus");
+    stop_prometheus(case);
     case.is_tight().await;
     replicas.terminate(1 - first).await;
 }

@@ -14,6 +14,13 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: Ray pods in {{ $labels.namespace }} use more {{ $labels.resource }} than is reserved ({{ $labels.reason }})
+        - alert: RayquotaPodsUnscheduled
+          expr: sum by (cluster_queue, namespace, resource) (rayquota_resource_unscheduled) > 0
+          # This outlasts the start of a new node.
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: Ray pods in {{ $labels.namespace }} hold {{ $labels.resource }} of {{ $labels.cluster_queue }}, and have no node
         - alert: RayquotaTeardownStuck
           expr: sum by (namespace) (rayquota_stuck_pods) > 0
           for: 1m
@@ -31,6 +38,16 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: No rayquota leads, so no Ray object starts and no quota goes back
+        - alert: RayquotaWatchBroken
+          expr: rayquota_watch_broken_seconds >= 60
+          labels: {severity: warning}
+          annotations:
+            summary: The rayquota at {{ $labels.instance }} cannot watch {{ $labels.watch }}, and so cannot lead
+        - alert: RayquotaPanicked
+          expr: increase(rayquota_panics_total[10m]) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: The rayquota at {{ $labels.instance }} has met a bug of its own, and its log says where
         - alert: RayquotaWebhookDown
           # The API server's own series. A restart fails calls for seconds, which `for` outlasts.
           expr: >-

@@ -167,7 +167,7 @@ impl Follower {
             return before;
         }
         // Applying Kueue's manifests again puts back the webhooks that an admin has removed.
-        if let Ok(Some(kueue)) = Kueue::find(&state.api).await {
+        if let Ok(Some(kueue)) = Kueue::find(&state.work_api).await {
             self.kueue = kueue;
         }
         for kind in Kind::RAY {

@@ -171,7 +171,8 @@ fn an_ended_job_that_the_built_in_would_refuse_leaves_its_queue() {
 
 #[test]
 fn an_object_with_only_our_label_is_named_before_it_loses_its_quota() {
-    let opted_in = |scene: Scene| scene.label("x", keys::QUEUE, ()).label("x", keys::OWN_QUEUE, "q");
+    let opted_in =
+        |scene: Scene| scene.label("x", keys::QUEUE, ()).label("x", keys::OWN_QUEUE, "q");
     let running = opted_in(Scene::cluster(plain())).running();
     assert_eq!(stranded(&inventory(&running)), ["ns/RayCluster/x"]);
     assert_eq!(stranded(&inventory(&running.label("x", keys::QUEUE, "q"))), [""; 0]);

@@ -202,6 +202,7 @@ fn creation(
         create(burst, context.catalog)
     });
     let step = Step::merged(creations).into_iter().next()?;
+    let total = total.for_people();
     let event = Event::normal(Reason::Growing, format!("Asked for {total} more, to grow"));
     Some(step.with_event(event))
 }

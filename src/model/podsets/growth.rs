@@ -58,7 +58,7 @@ fn pod_change(old: &PodSet, new: &PodSet) -> Option<String> {
     let after = &new.template.spec;
     let more = after.requests().beyond(&before.requests());
     if !more.is_empty() {
-        return Some(format!("each need {more} more"));
+        return Some(format!("each need {} more", more.for_people()));
     }
     let topology = |set: &PodSet| set.topology_request.as_ref().map(TopologyRequest::unranked);
     let what = if before.node_selector != after.node_selector {

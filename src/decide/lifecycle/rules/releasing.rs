@@ -59,7 +59,7 @@ fn reclaim_from(Facts { claim, demand, .. }: &Facts, shares: &[Share]) -> Option
         total.add(&share.set.template.spec.requests().times(share.returned()));
         parts.push(format!("{} of {}", share.returned(), share.set.name));
     }
-    let message = format!("Returned {total} so far ({})", parts.join(", "));
+    let message = format!("Returned {} so far ({})", total.for_people(), parts.join(", "));
     Some(step.with_event(Event::normal(Reason::QuotaReturned, message)))
 }
 

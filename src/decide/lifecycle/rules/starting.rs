@@ -135,7 +135,8 @@ pub fn announce(Facts { claim, context, .. }: &Facts, step: Step, core: &Workloa
         (Some(_), Some(cluster)) => format!(" {cluster}"),
         _ => String::new(),
     };
-    let message = format!("Started{cluster} on {} from ClusterQueue {queue}", core.total_charge());
+    let amounts = core.total_charge().for_people();
+    let message = format!("Started{cluster} on {amounts} from ClusterQueue {queue}");
     let waited = core.queued_at().map(|since| (queue, context.now.duration_since(since)));
     Step { waited, ..step.with_event(Event::normal(Reason::Started, message)) }
 }

@@ -53,7 +53,7 @@ fn a_paused_cluster_gives_up_its_quota_and_then_its_workload() {
     patch Workload/main
       + status.reclaimablePods[head]: 1
       + status.reclaimablePods[workers]: 2
-    event QuotaReturned: Returned cpu 3, memory 1536Mi so far (1 of head, 2 of workers)
+    event QuotaReturned: Returned cpu 3, memory 1.5Gi so far (1 of head, 2 of workers)
     ");
     assert_snapshot!(paused.after("release").outcome("release"), @"
     Ending: delete-workload, on a fresh view, gives quota back

@@ -42,7 +42,7 @@ fn a_job_is_resumed_with_its_templates_as_they_are() {
       + finalizers: rayquota.dev/redis-cleanup
       ~ spec.suspend: true -> false
       + started.claim: x
-    event Started: Started on cpu 2700m, memory 1480Mi from ClusterQueue team
+    event Started: Started on cpu 2.7, memory 1.45Gi from ClusterQueue team
     ");
 }
 

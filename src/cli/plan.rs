@@ -103,9 +103,10 @@ fn change_table(impact: &Impact) -> String {
     }
     let mut lines = impact.refused.clone();
     lines.extend(impact.interrupted.iter().map(|object| format!("{object} would be interrupted")));
-    if impact.interrupted.is_empty() {
+    if impact.interrupted.is_empty() && impact.caveats.is_empty() {
         lines.push("No running cluster would restart.".to_owned());
     }
+    lines.extend(impact.caveats.iter().map(|caveat| (*caveat).to_owned()));
     layout::table(&rows) + &lines.iter().map(|line| layout::paragraph(line)).collect::<String>()
 }
 

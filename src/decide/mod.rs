@@ -2,13 +2,14 @@
 //!
 //! [`lifecycle`] decides what the controller writes, and [`edits`] what the webhook makes of a user's
 //! write. Each feature has a folder that holds its rules, its part of the webhook and its wording:
-//! [`bursts`], [`multikueue`], [`activity`] and [`migration`].
+//! [`bursts`], [`multikueue`], [`activity`], [`history`] and [`migration`].
 
 pub mod activity;
 pub mod bursts;
 pub mod edits;
 pub mod embedded;
 pub mod event;
+pub mod history;
 pub mod lifecycle;
 pub mod migration;
 pub mod multikueue;

@@ -43,6 +43,7 @@ pub enum Action {
     PodsReady,
     Reclaim,
     RecordEnd,
+    RecordHistory,
     RecordStart,
     Release,
     RemoveFinalizer,
@@ -93,6 +94,7 @@ impl Action {
             ScaleDown => Effect::LowersReplicas,
             DeleteWorkload => Effect::Withdraws,
             EndDrain | UngateCleanup => Effect::UnblocksDeletion,
+            RecordHistory => Effect::Other,
             ApplyPolicy | ClearReclaimed | Deactivate | DeleteDeactivated | Finish
             | ForgetWorkers | GiveWay | GuardCleanup | Hold | LabelPods | LabelWorkload
             | MovePods | NoteAwaited | NoteBusy | NoteIdle | ParkTimeout | PauseIdle

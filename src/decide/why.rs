@@ -1,10 +1,12 @@
 //! The reasons to wait, and their wording.
 //!
 //! Other code passes a [`Why`] around, and never takes its sentence apart. A few of our sentences are
-//! stored in the API server and are the only record of a fact. Each of those is written and read here.
+//! stored in the API server and are the only record of a fact. Each of those is written and read here,
+//! except that the cache finds a preemptor, and so `model/api/eviction.rs` reads its name.
 
 use std::fmt;
 
+use crate::model::api::eviction::{GIVES_WAY_TO, TO_MAKE_ROOM_FOR};
 use crate::model::api::{Kind, Target, keys};
 use crate::model::claim::desired_workload::CannotQueue;
 
@@ -18,6 +20,10 @@ pub enum Why {
     NoSelectedCluster,
     #[error("It has no Workload yet; if that lasts, run `rayquota doctor`")]
     NoWorkload,
+    #[error(
+        "It has no Workload yet, and your permissions may hide why; if that lasts, check its priority class, and have an admin run `rayquota doctor`"
+    )]
+    NoWorkloadForHiddenReason,
 
     // A Workload has no quota reserved.
     #[error("It has just been queued")]
@@ -191,9 +197,7 @@ impl fmt::Display for Explanation {
                 f,
                 "It was running before it was queued, and is left running without quota: {why}"
             ),
-            Waiter::NewPods => {
-                write!(f, "New pods wait for quota, and running ones are untouched: {why}")
-            }
+            Waiter::NewPods => write!(f, "New pods wait for quota: {why}"),
             Waiter::StuckGroup(group) => write!(f, "The worker group {group} cannot grow: {why}"),
         }
     }
@@ -201,8 +205,6 @@ impl fmt::Display for Explanation {
 
 // The sentences from here on are read back from conditions and events, possibly by another version.
 
-const GIVES_WAY_TO: &str = "gives way to ";
-const TO_MAKE_ROOM_FOR: &str = "to make room for ";
 const HAS_NO_QUOTA_FOR: &str = "has no quota for";
 
 /// The eviction message of a burst that gives way to the Workload `waiting`, as `namespace/name`.
@@ -221,12 +223,6 @@ pub fn preemption_message(namespace: &str, name: &str) -> String {
     format!("Preempted {TO_MAKE_ROOM_FOR}{namespace}/{name}")
 }
 
-/// The Workload that either of our eviction messages names. `text` may be an event that quotes one.
-pub fn named_preemptor(text: &str) -> Option<Target> {
-    let (_, rest) = text.split_once(TO_MAKE_ROOM_FOR).or_else(|| text.split_once(GIVES_WAY_TO))?;
-    workload_target(rest.split([',', ';', ' ']).next()?)
-}
-
 fn workload_target(qualified_name: &str) -> Option<Target> {
     let (namespace, name) = qualified_name.split_once('/')?;
     Some(Target::new(Kind::Workload, namespace, name))
@@ -240,6 +236,11 @@ pub fn no_quota_message(pod_set: &str, queue: &str, resource: &str) -> String {
 /// Whether `refusal` is a [`no_quota_message`], or Kueue's message for the same fault.
 pub fn is_no_quota_message(refusal: &str) -> bool {
     refusal.contains(HAS_NO_QUOTA_FOR) || refusal.contains("unavailable in ClusterQueue")
+}
+
+/// Whether Kueue's `refusal` says of some flavor that the queue could never get enough of it.
+pub fn is_over_capacity_message(refusal: &str) -> bool {
+    refusal.contains("> maximum capacity")
 }
 
 /// A write that may fail. Only its event records that the API server has refused it.
@@ -266,6 +267,14 @@ impl FailedWrite {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::api::eviction::{PreemptionMessage, Preemptor};
+
+    fn named_preemptor(text: &str) -> Option<Target> {
+        match PreemptionMessage::parse(text)?.preemptor {
+            Preemptor::Named(target) => Some(target),
+            Preemptor::Uid(_) => None,
+        }
+    }
 
     #[test]
     fn stored_sentences_keep_their_words_and_are_read_back() {

@@ -21,6 +21,8 @@ pub struct Catalog {
     /// Kinds that a command's user may not list everywhere. An object of such a kind may exist
     /// though the catalog lacks it.
     pub unread: Vec<Kind>,
+    /// A command's user may not read rayquota's settings, so the defaults stand in for them.
+    pub are_settings_unread: bool,
     /// By ClusterQueue, the waiting Workload that optional bursts give way to.
     pub contended: BTreeMap<String, String>,
 }

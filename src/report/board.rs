@@ -63,7 +63,7 @@ impl<'a> Board<'a> {
     }
 }
 
-fn sees_all(cache: &Cache) -> bool {
+pub fn sees_all(cache: &Cache) -> bool {
     !cache.catalog.unread.contains(&Kind::Workload)
 }
 
@@ -91,10 +91,16 @@ fn holdings(cache: &Cache) -> BTreeMap<&str, Vec<HeldQuota<'_>>> {
 /// Numbers the waiting Workloads by priority and then age, as Kueue orders a queue.
 fn places(cache: &Cache) -> BTreeMap<Target, Place> {
     let in_line = cache.workloads().filter(|workload| workload.is_in_line());
-    let keyed = in_line.filter_map(|w| Some((cache.catalog.cluster_queue_of(w)?, w)));
-    let sorted = keyed.sorted_by_key(|&(queue, workload)| (queue, workload.queue_order()));
+    let keyed = in_line.filter_map(|workload| {
+        let name = cache.catalog.cluster_queue_of(workload)?;
+        // A hidden queue may share admission fairly, and then only each LocalQueue's own order is known.
+        let is_hidden = cache.cluster_queue(name).is_none();
+        let local = if is_hidden { Some(&workload.spec.queue_name) } else { None };
+        Some(((name, local), workload))
+    });
+    let sorted = keyed.sorted_by_key(|&(line, workload)| (line, workload.queue_order()));
     let mut places = BTreeMap::new();
-    for (name, line) in &sorted.chunk_by(|(queue, _)| *queue) {
+    for ((name, _), line) in &sorted.chunk_by(|(line, _)| *line) {
         let queue = cache.cluster_queue(name);
         let line = line.collect_vec();
         // With admission fair sharing, Kueue goes by each LocalQueue's past usage first.

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::board::sees_all;
+use super::sight;
 use crate::decide::lifecycle::decide;
 use crate::model::api::{PodSet, Resources};
 use crate::model::cache::Cache;
@@ -19,6 +21,9 @@ pub struct Impact {
     pub refused: Vec<String>,
     /// The objects that would be stopped, or lose pods.
     pub interrupted: Vec<String>,
+    /// What the forecast has to do without, for the caller's permissions.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub caveats: Vec<&'static str>,
 }
 
 #[derive(Default, Serialize)]
@@ -45,6 +50,14 @@ pub fn impact(
     let mut impact = Impact::default();
     for id in claims {
         impact.add(&cache.claim(&id), installed, proposed);
+    }
+    if namespace.is_none() && !sees_all(cache) {
+        impact
+            .caveats
+            .push("This counts only your own namespace, since you may not read the others.");
+    }
+    if sight::is_limited(installed.catalog) {
+        impact.caveats.push("Your permissions hide settings or queues that shape each Workload, and defaults stand in for them. Only RESERVED is sure; for the rest, have an admin run this.");
     }
     impact
 }

@@ -5,17 +5,20 @@ use serde::Serialize;
 
 use super::board::Board;
 use super::duration;
+use super::history::{self, Happening};
 use super::job_result::JobResult;
 use super::preemption::Preempted;
-use super::questions::Questions;
+use super::questions::{Questions, Told};
 use super::row::Row;
+use super::sight;
 use super::state::EntryState;
+use super::unscheduled::Unscheduled;
 use super::wait::Wait;
 use crate::decide::activity::idle::idleness;
 use crate::decide::event::Reason;
 use crate::decide::lifecycle::decide;
 use crate::decide::why::{Explanation, Waiter, Why};
-use crate::model::api::{ByFlavor, Resources, Workload};
+use crate::model::api::{ByFlavor, PodSet, Resources, Workload};
 use crate::model::claim::Context;
 use crate::model::claim::usage::{self, Gap, Line};
 
@@ -53,6 +56,15 @@ pub struct Entry {
     pub wait: Option<Wait>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preemption: Option<Preempted>,
+    /// When the object was last paused, stopped, shrunk and disrupted, newest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<Happening>,
+    /// A table shows this as the state. `state` keeps its value, since programs wait for `Running`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unscheduled: Option<Unscheduled>,
+    /// The pods claim DRA devices. `pending` leaves those out, and `reserved` has what Kueue counts.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub claims_devices: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<JobResult>,
     /// Since when Ray has been idle, if the cluster has an idle timeout.
@@ -73,11 +85,17 @@ impl Entry {
         most_holders: usize,
     ) -> Self {
         let Row { claim, owner, .. } = row;
-        let decision = decide(claim, context);
+        let mut decision = decide(claim, context);
+        let told = if sight::is_limited(context.catalog) {
+            sight::keep_what_is_sure(&mut decision, claim, context)
+        } else {
+            Told::default()
+        };
         let result = owner.and_then(JobResult::from_job);
         let (state, plain_reason) = row.state(&decision, result.as_ref(), context);
-        let (kept, others): (Vec<_>, Vec<_>) =
-            decision.notices.iter().partition(|notice| notice.reason == Reason::QuotaKept);
+        let (asides, others): (Vec<_>, Vec<_>) = decision.notices.iter().partition(|notice| {
+            matches!(notice.reason, Reason::QuotaKept | Reason::PriorityClassMissing)
+        });
         let notice = others.first();
         let active = claim.service.map(|ray| &ray.status.active_service_status.ray_cluster_name);
         let mut entry = Self {
@@ -98,6 +116,7 @@ impl Entry {
                 && claim.subject.is_some_and(|ray| active == Some(&ray.meta.name)),
             result,
             worker_cluster: claim.workloads.iter().find_map(|w| w.status.cluster_name.clone()),
+            history: history::happenings(owner, claim),
             questions: row.questions(&decision),
             ..Self::default()
         };
@@ -113,6 +132,12 @@ impl Entry {
             }
         }
 
+        entry.questions.told = Told { in_place_of: entry.reason.clone(), ..told };
+        entry.questions.doubtful_class = sight::doubtful_class(claim, context.catalog);
+
+        if let Some(unscheduled) = &row.unscheduled {
+            entry.add_cause(&unscheduled.sentence());
+        }
         if let Some(why) = owner.iter().chain(&claim.subject).find_map(|ray| ray.rejection()) {
             let cause = format!("KubeRay rejects it, so correct its spec: {why}");
             match entry.state {
@@ -120,7 +145,7 @@ impl Entry {
                 _ => entry.add_cause(&cause),
             }
         }
-        for notice in kept {
+        for notice in asides {
             entry.add_cause(&notice.message);
         }
         if let Some(idle) = idleness(claim, context) {
@@ -141,7 +166,7 @@ impl Entry {
         if entry.leaked {
             entry.add_cause("It holds quota that should have gone back; is rayquota running?");
         }
-        Self { pod_sets: row.lines, ..entry }
+        Self { pod_sets: row.lines, unscheduled: row.unscheduled, ..entry }
     }
 
     /// The entry of a Workload that is not Ray's.
@@ -197,7 +222,9 @@ impl Entry {
         let core = workloads.iter().rfind(|workload| !workload.is_burst());
         self.priority = core.map(|core| core.priority());
         self.created = self.created.or(core.and_then(|core| core.meta.creation_timestamp));
-        self.preemption = Preempted::latest(workloads, board.cache);
+        self.preemption = Preempted::latest(&self.history, workloads, board.cache);
+        let unfinished = workloads.iter().filter(|workload| !workload.is_finished());
+        self.claims_devices = unfinished.flat_map(|w| &w.spec.pod_sets).any(PodSet::claims_devices);
     }
 
     fn note_wait(&mut self, waiting: &Workload, board: &Board, most_holders: usize) {

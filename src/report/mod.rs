@@ -6,19 +6,24 @@ pub mod change;
 pub mod compatibility;
 pub mod entry;
 pub mod fit;
+pub mod history;
 pub mod job_result;
 pub mod naming;
 pub mod preemption;
 mod questions;
 pub mod queues;
 mod row;
+pub mod sight;
 pub mod state;
 pub mod status;
 pub mod survey;
 #[cfg(test)]
 mod tests;
 pub mod trial;
+pub mod unscheduled;
 pub mod wait;
+
+use jiff::Timestamp;
 
 /// Words a number of seconds as `45s`, `12m`, `5h20m` or `3d`.
 pub fn duration(seconds: i64) -> String {
@@ -31,4 +36,8 @@ pub fn duration(seconds: i64) -> String {
         _ if hours < 48 => format!("{hours}h"),
         _ => format!("{}d", hours / 24),
     }
+}
+
+pub fn ago(time: Timestamp, now: Timestamp) -> String {
+    format!("{} ago", duration(now.duration_since(time).as_secs()))
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::board::Board;
-use crate::model::api::{ByFlavor, Quantity, Resources};
+use super::board::{Board, sees_all};
+use crate::model::api::{ByFlavor, Kind, Quantity, Resources};
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -20,7 +20,16 @@ pub struct QueueReport {
     /// What Ray's pods use.
     pub used: Resources,
     pub pending: Resources,
+    /// What is reserved for Ray's pods that have no node.
+    #[serde(skip_serializing_if = "Resources::is_empty")]
+    pub unscheduled: Resources,
     pub by_flavor: Figures,
+    /// `reserved` leaves out the namespaces that the caller may not read.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub reserved_is_minimum: bool,
+    /// So do `used`, `pending` and `unscheduled`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub usage_is_minimum: bool,
 }
 
 /// A cohort's figures include all the queues and cohorts under it.
@@ -41,13 +50,18 @@ pub struct Figures {
 }
 
 impl QueueReport {
-    /// Leaves `used` and `pending` empty, for the caller to add to.
+    /// Leaves `used`, `pending` and `unscheduled` empty, for the caller to add to.
     pub(super) fn new(name: &str, board: &Board) -> Self {
         let reserved = board.reserved(name);
         let mut queue =
             Self { name: name.to_owned(), reserved: reserved.total(), ..Self::default() };
         queue.by_flavor.reserved = reserved.clone();
-        let Some(stored) = board.cache.cluster_queue(name) else { return queue };
+        let unread = &board.cache.catalog.unread;
+        queue.usage_is_minimum = !sees_all(board.cache) || unread.contains(&Kind::Pod);
+        let Some(stored) = board.cache.cluster_queue(name) else {
+            queue.reserved_is_minimum = !sees_all(board.cache);
+            return queue;
+        };
         let quota = stored.nominal();
         let tree = board.forest.tree(name);
         let free = |flavor: &str, resource: &str, _| {

@@ -4,7 +4,9 @@ use itertools::Itertools;
 
 use super::job_result::JobResult;
 use super::questions::Questions;
+use super::sight;
 use super::state::EntryState;
+use super::unscheduled::Unscheduled;
 use crate::decide::lifecycle::Decision;
 use crate::decide::step::Effect;
 use crate::decide::why::Why;
@@ -17,6 +19,7 @@ use crate::model::claim::{Claim, Context, Phase};
 pub struct Row<'a> {
     pub claim: &'a Claim<'a>,
     pub lines: Vec<Line>,
+    pub unscheduled: Option<Unscheduled>,
     pub target: Target,
     pub(super) owner: Option<&'a Ray>,
 }
@@ -24,7 +27,10 @@ pub struct Row<'a> {
 impl<'a> Row<'a> {
     /// Returns `None` if nothing tells which object the claim belongs to.
     pub fn new(claim: &'a Claim<'a>, cache: &'a Cache, context: &Context) -> Option<Self> {
-        let lines = usage::usage(claim, context);
+        let mut lines = usage::usage(claim, context);
+        if context.catalog.are_settings_unread {
+            sight::size_pending_pods(&mut lines, claim);
+        }
         let service_without_clusters = cache
             .ray(&claim.id.uid)
             .filter(|ray| ray.kind() == Kind::RayService && !cache.has_clusters(ray));
@@ -33,7 +39,8 @@ impl<'a> Row<'a> {
             Some(owner) => owner.target(),
             None => former_owner(claim, &lines)?,
         };
-        Some(Self { claim, lines, target, owner })
+        let unscheduled = if lines.is_empty() { None } else { Unscheduled::find(claim, context) };
+        Some(Self { claim, lines, unscheduled, target, owner })
     }
 
     /// Whether the claim holds quota that should have gone back.
@@ -56,7 +63,7 @@ impl<'a> Row<'a> {
             (Phase::Resting | Phase::Unmanaged | Phase::LeftToBuiltIn, _) => {
                 self.without_quota(result, context)
             }
-            (Phase::Queued, _) => (EntryState::Waiting, self.why_queued().to_string()),
+            (Phase::Queued, _) => (EntryState::Waiting, self.why_queued(context).to_string()),
             (Phase::Reserved, _) => {
                 (EntryState::Starting, format!("{} is reserved", self.reserved()))
             }
@@ -100,7 +107,12 @@ impl<'a> Row<'a> {
             let state = if is_unmanaged { EntryState::Unmanaged } else { EntryState::Finished };
             return (state, result.sentence());
         }
-        let (state, reason) = if is_unmanaged {
+        let has_queue = self.owner.is_some_and(|owner| owner.queue().is_some());
+        let (state, reason) = if is_unmanaged && has_queue && context.catalog.are_settings_unread {
+            let reason =
+                "It has no Workload. Your permissions hide whether rayquota is set to manage it";
+            (EntryState::Unmanaged, reason)
+        } else if is_unmanaged {
             (EntryState::Unmanaged, "It has no queue label, or its namespace is not managed")
         } else if self.claim.subject.is_some_and(Ray::is_idle_suspended) {
             (EntryState::Paused, "Set spec.idleSuspend to false to queue it again")
@@ -112,11 +124,13 @@ impl<'a> Row<'a> {
         (state, reason.to_owned())
     }
 
-    fn why_queued(&self) -> Why {
+    fn why_queued(&self, context: &Context) -> Why {
         if !self.claim.workloads.is_empty() {
             Why::JustQueued
         } else if self.owner.is_some_and(Ray::borrows_cluster) {
             Why::NoSelectedCluster
+        } else if sight::is_limited(context.catalog) {
+            Why::NoWorkloadForHiddenReason
         } else {
             Why::NoWorkload
         }

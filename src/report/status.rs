@@ -8,6 +8,7 @@ use super::board::Board;
 use super::entry::Entry;
 use super::queues::{self, CohortReport, QueueReport};
 use super::row::Row;
+use super::sight::{Settings, hidden};
 use super::state::EntryState;
 use crate::model::api::{Kind, Target, Workload, keys};
 use crate::model::cache::Cache;
@@ -21,6 +22,9 @@ pub struct StatusReport {
     pub objects: Vec<Entry>,
     /// The Workloads that are not Ray's.
     pub other_workloads: Vec<Entry>,
+    /// What the caller's permissions hide, in words.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hidden: Vec<&'static str>,
 }
 
 /// What is asked about. A field that is `None` selects everything.
@@ -79,15 +83,24 @@ pub fn status(
         queues.entry(name.clone()).or_insert_with(|| QueueReport::new(name, &board));
     }
 
+    let settings = Settings::new(cache, context);
     let mut objects = Vec::new();
     for id in cache.claims() {
         let claim = cache.claim(&id);
+        let config = settings.for_claim(&claim);
+        let context = &Context { config: &config, ..*context };
         let Some(row) = Row::new(&claim, cache, context) else { continue };
         for set in &row.lines {
             if let Some(queue) = queues.get_mut(&set.cluster_queue) {
                 queue.used.add(&set.used);
                 queue.pending.add(&set.pending);
             }
+        }
+        if let Some(unscheduled) = &row.unscheduled
+            && let Some(queue) =
+                row.lines.first().and_then(|set| queues.get_mut(&set.cluster_queue))
+        {
+            queue.unscheduled.add(&unscheduled.reserved);
         }
         if query.selects(&row) {
             objects.push(Entry::for_claim(row, &board, context, query.most_holders));
@@ -115,7 +128,8 @@ pub fn status(
         query.name.is_none() || objects.iter().any(|entry| entry.cluster_queue == *name)
     });
     let cohorts = queues::cohorts(&queues, &board);
-    StatusReport { queues: queues.into_values().collect(), cohorts, objects, other_workloads }
+    let queues = queues.into_values().collect();
+    StatusReport { queues, cohorts, objects, other_workloads, hidden: hidden(&cache.catalog) }
 }
 
 fn is_for_ray(workload: &Workload) -> bool {

@@ -1,5 +1,8 @@
 //! Tests of what `status` and `plan --live` report.
 
+mod happenings;
+mod hidden;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 

@@ -119,10 +119,11 @@ async fn status_says_why_what_is_admitted_does_not_run(case: &Case) {
     case.hold("start").await;
     case.create(ray("RayService", plain())).await;
     case.runs(2000).await;
-    let condition = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "0/3 nodes"});
+    let state = json!({"waiting": {"reason": "ErrImagePull", "message": "no such image"}});
+    let container = json!({"name": "ray", "image": "", "imageID": "", "ready": false, "restartCount": 0, "state": state});
     let pod = format!("{}/status", name(&case.list("Pod").await[0]));
-    case.patch("Pod", &pod, json!({"status": {"conditions": [condition]}})).await;
-    let cause = "0 of 2 pods are ready. A pod cannot start: 0/3 nodes";
+    case.patch("Pod", &pod, json!({"status": {"containerStatuses": [container]}})).await;
+    let cause = "0 of 2 pods are ready. A pod cannot start: no such image";
     comes_to_say(case, "status", &["Starting", cause]).await;
     case.hold("").await;
     comes_to_say(case, "status rs/x", &["): Serving 2 pods"]).await;
@@ -215,10 +216,10 @@ async fn status_shows_what_one_namespaces_reader_may_see(case: &Case) {
         let (_, printed) = run(case, &format!("{command} {reader}")).await;
         assert!(printed.ends_with(note) && printed.matches("note:").count() == 1, "{printed}");
     }
-    let parts = ["cpu default ? 2 ? ? 2 2", "Waiting for cpu 2", "#1+"];
+    let parts = ["cpu default ? 2+ ? ? 2+ 2+", "Waiting for cpu 2", "#1+"];
     says(case, &format!("status {reader}"), true, &parts).await;
-    let holder = format!("RayCluster/urgent {} 100 cpu 2", case.name);
-    says(case, &format!("status rc/x {reader}"), true, &[&holder, "Number 1 or later"]).await;
+    let parts = ["you may not read ClusterQueue", "Number 1 or later"];
+    says(case, &format!("status rc/x {reader}"), true, &parts).await;
 }
 
 async fn status_follows_changes_and_ends_with_its_pipe(case: &Case) {

@@ -2,7 +2,6 @@
 
 mod object;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context as _, bail};
@@ -17,6 +16,7 @@ use crate::controller::startup::neighbours::{self, KUEUE_CONFIG_FILE, KUEUE_CONF
 use crate::model::api::{Kind, Object, Target};
 use crate::model::cache::Cache;
 use crate::model::config::{Config, QuotaRules};
+use crate::report::sight::hidden;
 
 pub struct Snapshot {
     pub api: ApiClient,
@@ -145,6 +145,9 @@ impl Reader {
             self.sources.push((source, None));
         } else if source.kind.is_namespaced() {
             self.read_at_home(source).await?;
+        } else if source.kind == Kind::Namespace {
+            // The role `view` in a namespace lets its user read that one Namespace.
+            self.read_one(Target::new(Kind::Namespace, "", &self.home)).await?;
         }
         Ok(())
     }
@@ -168,42 +171,26 @@ impl Reader {
             quota_rules(&api),
             installed_config(&api, &installation.install_namespace),
         );
-        let mut hidden = hidden(&unread);
+        let catalog = Arc::make_mut(&mut cache.catalog);
         let mut notes = Vec::new();
         let config = config.unwrap_or_else(|error| {
             match error.downcast_ref::<Error>().and_then(Error::code) {
-                Some(403) => hidden.push("rayquota's settings"),
+                Some(403) => catalog.are_settings_unread = true,
                 _ => notes.push(format!("assuming the default configuration: {error:#}")),
             }
             Config::default()
         });
-        if !hidden.is_empty() {
-            notes.push(format!("your permissions hide {}", hidden.join(", ")));
-        }
-        let catalog = Arc::make_mut(&mut cache.catalog);
         catalog.versions.ray_crds = ray_crds.unwrap_or_default();
         catalog.versions.pod_set_limit =
             limit.ok().flatten().unwrap_or(catalog.versions.pod_set_limit);
         catalog.quota_rules = rules;
         catalog.unread = unread;
+        let hidden = hidden(catalog);
+        if !hidden.is_empty() {
+            notes.push(format!("your permissions hide {}", hidden.join(", ")));
+        }
         Snapshot { api, cache: cache.into(), config, sources, notes }
     }
-}
-
-/// Words what the caller's permissions hide, given the kinds that could not be read.
-fn hidden(unread: &[Kind]) -> Vec<&'static str> {
-    let mut hidden = BTreeSet::new();
-    for kind in unread {
-        if kind.is_namespaced() {
-            hidden.insert("other namespaces");
-        } else if unread.contains(&Kind::ClusterQueue) {
-            // One role grants ClusterQueues together with all other cluster-scoped kinds.
-            hidden.insert("the queues' quotas");
-        } else {
-            hidden.insert(kind.plural());
-        }
-    }
-    hidden.into_iter().collect()
 }
 
 /// Returns `None` if Kueue's configuration cannot be found or read.

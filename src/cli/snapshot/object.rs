@@ -51,7 +51,7 @@ impl Reader {
         Ok(())
     }
 
-    async fn read_one(&mut self, target: Target) -> anyhow::Result<bool> {
+    pub(super) async fn read_one(&mut self, target: Target) -> anyhow::Result<bool> {
         let found = self.api.read(&Read::One(target.clone())).await;
         self.keep(target.kind, &target.namespace, found)
     }

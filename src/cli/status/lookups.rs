@@ -75,7 +75,7 @@ async fn events(api: &ApiClient, namespace: Option<&str>, fields: &str) -> Vec<E
     }
 }
 
-/// Adds what the warning events say to the entries that nothing else explains.
+/// Adds what the events say to the entries that nothing else explains.
 pub async fn note_events(snapshot: &Snapshot, entries: &mut [Entry], query: Query<'_>) {
     let asking = entries
         .iter_mut()
@@ -84,9 +84,13 @@ pub async fn note_events(snapshot: &Snapshot, entries: &mut [Entry], query: Quer
     let Some(first) = asking.first() else { return };
     let is_one_namespace = asking.iter().all(|entry| entry.namespace == first.namespace);
     let namespace = if is_one_namespace { Some(first.namespace.as_str()) } else { None };
-    let warnings = events(&snapshot.api, namespace, "type=Warning").await;
+    let mut found = events(&snapshot.api, namespace, "type=Warning").await;
+    if asking.iter().any(|entry| entry.questions.need_normal_events()) {
+        let ours = "type=Normal,reportingComponent=rayquota.dev/controller";
+        found.extend(events(&snapshot.api, namespace, ours).await);
+    }
     for entry in asking {
-        let there = warnings
+        let there = found
             .iter()
             .filter(|event| event.metadata.namespace.as_ref() == Some(&entry.namespace))
             .collect_vec();

@@ -1,6 +1,7 @@
 //! `rayquota status`: what runs, what waits, and why.
 
 mod lookups;
+mod queue_table;
 mod tables;
 
 use std::io::IsTerminal;

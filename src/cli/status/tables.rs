@@ -3,13 +3,14 @@
 use itertools::{Itertools, chain};
 use jiff::Timestamp;
 
+use super::queue_table::queues;
 use crate::cli::layout::{annotated_table, paragraph, table};
 use crate::cli::output::{coloured, header, printable, row};
-use crate::model::api::{ByFlavor, Kind, Quantity, Resources};
+use crate::model::api::{Kind, Quantity, Resources};
 use crate::report::duration;
 use crate::report::entry::Entry;
+use crate::report::history;
 use crate::report::job_result::JobOutcome;
-use crate::report::queues::{Figures, QueueReport};
 use crate::report::state::EntryState;
 use crate::report::status::{Query, StatusReport};
 use crate::report::wait::{Holder, Wait};
@@ -25,12 +26,7 @@ pub fn overview(status: &StatusReport, query: Query, now: Timestamp) -> String {
         let priority = entry.priority.map_or("-".to_owned(), |priority| priority.to_string());
         let is_upgrading =
             services.iter().filter(|key| **key == (&entry.namespace, &entry.name)).count() > 1;
-        let mut reason = entry.reason.clone();
-        if let Some(preemption) = &entry.preemption
-            && matches!(entry.state, EntryState::Waiting | EntryState::Stopping)
-        {
-            reason = format!("{}. {reason}", preemption.sentence(now));
-        }
+        let reason = chain(news(entry, now), [entry.reason.clone()]).join(". ");
         row([
             &entry.namespace,
             &name(entry, is_upgrading),
@@ -46,66 +42,33 @@ pub fn overview(status: &StatusReport, query: Query, now: Timestamp) -> String {
         chain([header("NAMESPACE|OBJECT|QUEUE|STATE|ACCELERATORS|PRIORITY|AGE|REASON")], rows);
     let rows =
         rows.map(|cells| cells[usize::from(query.namespace.is_some())..].to_vec()).collect_vec();
-    match query.kind {
+    let tables = match query.kind {
         Some(kind) if rows.len() == 1 => format!("No {}s.\n", kind.name()),
         Some(_) => annotated_table(rows.iter()),
         None if rows.len() == 1 => format!("{}\nNo Ray objects.\n", queues(status)),
         None => format!("{}\n{}", queues(status), annotated_table(rows.iter())),
-    }
+    };
+    tables + &devices_note(chain(&status.objects, &status.other_workloads))
 }
 
-fn queues(status: &StatusReport) -> String {
-    if status.queues.is_empty() {
-        return "No queues.\n".to_owned();
+/// What has happened to the object, if that explains how it is now.
+fn news(entry: &Entry, now: Timestamp) -> Option<String> {
+    if let Some(preemption) = &entry.preemption
+        && !preemption.is_in_history
+        && matches!(entry.state, EntryState::Waiting | EntryState::Stopping)
+    {
+        return Some(preemption.sentence(now));
     }
-    let mut rows = vec![header("QUEUE|RESOURCE|FLAVOR|QUOTA|RESERVED|BORROWED|FREE|USED|PENDING")];
-    for queue in &status.queues {
-        rows.extend(figure_rows(&queue.name, &queue.by_flavor, Some(queue)));
-    }
-    for cohort in &status.cohorts {
-        rows.extend(figure_rows(&format!("cohort {}", cohort.name), &cohort.by_flavor, None));
-    }
-    table(&rows)
+    Some(history::news(&entry.history, entry.state, now)?.sentence(now))
 }
 
-/// What is used and pending has no flavor, so a resource with several flavors also has a row
-/// for their total.
-fn figure_rows(name: &str, figures: &Figures, queue: Option<&QueueReport>) -> Vec<Vec<String>> {
-    let Figures { quota, reserved, borrowed, free } = figures;
-    let is_known = queue.is_none_or(|queue| queue.quota.is_some());
-    let listed: ByFlavor = [quota, reserved].into_iter().cloned().sum();
-    let flavorless = queue.iter().flat_map(|queue| [&queue.used, &queue.pending]).collect_vec();
-    let mut resources = listed.total();
-    for amounts in &flavorless {
-        resources.fill_from(amounts);
+fn devices_note<'a>(mut entries: impl Iterator<Item = &'a Entry>) -> String {
+    let note = "DRA devices are left out of what is pending. They count as reserved and used only if Kueue maps their class to a resource.";
+    if entries.any(|entry| entry.claims_devices) {
+        format!("\n{}", paragraph(note))
+    } else {
+        String::new()
     }
-    if resources.is_empty() {
-        resources = Resources::new(0, 0);
-    }
-    let mut rows = Vec::new();
-    for resource in resources.names_by_interest() {
-        let line = |label: &str, pick: &dyn Fn(&ByFlavor) -> Resources| {
-            let cell = |amounts| pick(amounts).readable(resource);
-            let if_known = |amounts| if is_known { cell(amounts) } else { "?".to_owned() };
-            let cells = [if_known(quota), cell(reserved), if_known(borrowed), if_known(free)];
-            chain(row([&name, &resource, &label]), cells).collect_vec()
-        };
-        let totals = flavorless.iter().map(|amounts| amounts.readable(resource)).collect_vec();
-        let flavors =
-            listed.iter().filter(|each| each.1 == resource).map(|each| each.0).collect_vec();
-        if let [flavor] = flavors[..] {
-            rows.push([line(flavor, &|all| all.in_flavor(flavor)), totals].concat());
-            continue;
-        }
-        for flavor in &flavors {
-            rows.push(line(flavor, &|all| all.in_flavor(flavor)));
-        }
-        if queue.is_some() {
-            let label = if flavors.is_empty() { "-" } else { "(all)" };
-            rows.push([line(label, &ByFlavor::total), totals].concat());
-        }
-    }
-    rows
 }
 
 fn name(entry: &Entry, with_cluster: bool) -> String {
@@ -123,9 +86,13 @@ fn since(time: Option<Timestamp>, now: Timestamp) -> String {
 }
 
 fn plain_state(entry: &Entry) -> String {
+    let is_unscheduled = entry.unscheduled.is_some()
+        && matches!(entry.state, EntryState::Starting | EntryState::Running);
     match &entry.result {
         Some(result) if entry.state == EntryState::Finished => result.outcome.to_string(),
+        _ if entry.serving && is_unscheduled => "Serving, unscheduled".to_owned(),
         _ if entry.serving => "Serving".to_owned(),
+        _ if is_unscheduled => "Unscheduled".to_owned(),
         _ => entry.state.to_string(),
     }
 }
@@ -152,7 +119,11 @@ fn accelerators(entry: &Entry) -> String {
                 resource.rsplit('/').next().unwrap_or_default()
             )
         });
-    or_dash(counts.collect_vec().join(", "))
+    let mut counts = counts.collect_vec();
+    if entry.claims_devices {
+        counts.push("DRA".to_owned());
+    }
+    or_dash(counts.join(", "))
 }
 
 fn or_dash(text: String) -> String {
@@ -168,6 +139,7 @@ fn section(names: &str, rows: impl Iterator<Item = Vec<String>>) -> String {
 pub fn details(entry: &Entry, now: Timestamp) -> String {
     let is_well = !entry.is_unsound()
         && entry.state != EntryState::Waiting
+        && entry.unscheduled.is_none()
         && entry.result.as_ref().is_none_or(|result| result.outcome == JobOutcome::Succeeded);
     let title =
         format!("{}: {}\n", printable(&name(entry, true)), coloured(&plain_state(entry), is_well));
@@ -178,14 +150,18 @@ pub fn details(entry: &Entry, now: Timestamp) -> String {
         let priority = entry.priority.unwrap_or_default();
         format!("Number {position}{or_more} in line in ClusterQueue {queue}, after {waited}, with priority {priority}")
     });
-    let preemption = entry.preemption.as_ref().map(|preemption| preemption.sentence(now));
+    let unrecorded = entry.preemption.iter().filter(|preemption| !preemption.is_in_history);
+    let happenings = chain(
+        unrecorded.map(|preemption| preemption.sentence(now)),
+        entry.history.iter().map(|happening| happening.sentence(now)),
+    );
     // The reason may already quote Kueue's message, and then a second copy would be noise.
     let words = entry.wait.iter().filter_map(|wait| wait.kueue_says.as_ref());
     let words = words
         .filter(|words| !entry.reason.contains(*words))
         .map(|words| format!("Kueue last said: {words}"));
     let lines =
-        chain!([entry.reason.clone()], place, preemption, words).map(|line| paragraph(&line));
+        chain!([entry.reason.clone()], place, happenings, words).map(|line| paragraph(&line));
 
     let sets = entry.pod_sets.iter().sorted_by_key(|set| set.role).map(|set| {
         let pods = |count: u32, amounts: &Resources| {
@@ -203,7 +179,7 @@ pub fn details(entry: &Entry, now: Timestamp) -> String {
     });
     let sets = section("PODSET|FLAVOR|RESERVED|LIVE PODS|PENDING", sets);
     let wait = entry.wait.iter().map(|wait| wait_sections(wait, &entry.cluster_queue));
-    chain!([title], lines, [sets], wait).collect()
+    chain!([title], lines, [sets], wait, [devices_note([entry].into_iter())]).collect()
 }
 
 fn wait_sections(wait: &Wait, queue: &str) -> String {

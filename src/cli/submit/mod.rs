@@ -90,7 +90,11 @@ async fn check_priority_classes(api: &ApiClient, wanted: &[&str]) -> anyhow::Res
         return Ok(());
     }
     let classes = match api.list(Kind::WorkloadPriorityClass, "", "").await {
-        Err(error) if error.code() == Some(403) => return Ok(()),
+        Err(error) if error.code() == Some(403) => {
+            let note = "your permissions hide the priority classes; if the one that you name does not exist, the job is not queued, and `rayquota status` says so";
+            output::complain("note", note);
+            return Ok(());
+        }
         listed => listed.context("cannot list WorkloadPriorityClasses")?,
     };
     let names = classes.iter().map(|class| class.meta().name.as_str()).collect_vec();

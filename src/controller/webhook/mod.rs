@@ -140,6 +140,7 @@ impl Webhook {
             request.kueues_reach =
                 reach.map_err(|error| Denial::Lookup("Kueue".to_owned(), error))?;
         }
+        request.author = review.user_info.username.as_deref().unwrap_or_default();
         request.selected = selected.first().and_then(Object::as_ray);
         let workloads = match old {
             Some(old) if edits::needs_workloads(&request, &context) => {

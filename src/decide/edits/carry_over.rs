@@ -7,12 +7,20 @@
 //! parked policy and the parked timeout, and the review makes them anew as it edits the spec. That
 //! file also keeps `was_autoscaled`, and `wrapper.rs` works out `is_outside_wrapper`.
 
+use jiff::Timestamp;
+
 use super::Request;
 use super::review::Transition;
-use crate::model::api::{Kind, Marks, Ray};
+use crate::decide::history::edits::{Edit, after_edit};
+use crate::model::api::{Kind, Marks, Ray, keys};
 
 /// Completes the marks of `reviewed`, the object as it will be stored.
-pub(super) fn carry_over(request: &Request, transition: Transition, reviewed: &mut Ray) {
+pub(super) fn carry_over(
+    request: &Request,
+    transition: Transition,
+    reviewed: &mut Ray,
+    now: Timestamp,
+) {
     let revision = revision(request, transition, reviewed);
     let mut marks = Marks { revision: revision.as_deref(), ..reviewed.marks() };
     if transition == Transition::TakenIn {
@@ -25,6 +33,15 @@ pub(super) fn carry_over(request: &Request, transition: Transition, reviewed: &m
     let mut meta = reviewed.meta.clone();
     marks.write(&mut meta);
     reviewed.meta = meta;
+    if let Some(old) = request.old
+        && !matches!(transition, Transition::Unmanaged | Transition::TakenIn)
+    {
+        let is_stopped = transition == Transition::Stopped;
+        let edit = Edit { old, reviewed, author: request.author, is_stopped };
+        if let Some(history) = after_edit(edit, now) {
+            reviewed.meta.annotate(keys::HISTORY, history);
+        }
+    }
 }
 
 /// `suspend: true` on a new object means "queue me", unless the object is a copy of a paused one,

@@ -54,8 +54,9 @@ impl Stored {
         decode(self.metadata.annotations.get(keys::LAST_APPLIED)?).ok()
     }
 
+    /// The history does not count, since it says nothing of what the object is now.
     fn has_our_annotations(&self) -> bool {
-        self.metadata.annotations.keys().any(|key| keys::is_ours(key))
+        self.metadata.annotations.keys().any(|key| keys::is_ours(key) && key != keys::HISTORY)
     }
 }
 

@@ -22,6 +22,8 @@ pub struct Request<'a> {
     pub dispatch: Dispatch,
     /// Whether Kueue takes objects that lack its label in this namespace. Filled in if `opts_in` says so.
     pub kueues_reach: Option<Reach>,
+    /// The name of the user who writes.
+    pub author: &'a str,
 }
 
 /// What is known of the owner that a write names.
@@ -55,6 +57,7 @@ impl<'a> Request<'a> {
             wrapper: Wrapper::default(),
             dispatch: Dispatch::default(),
             kueues_reach: None,
+            author: "",
         }
     }
 

@@ -57,7 +57,7 @@ pub fn review(request: &Request, context: &Context) -> Result<Accepted, Refusal>
             Transition::Unmanaged
         };
     let Review { mut object, mut warnings, .. } = review;
-    carry_over(request, transition, &mut object);
+    carry_over(request, transition, &mut object, context.now);
 
     // KubeRay copies the labels and annotations of a job or a service, whose user has been warned.
     if request.parent.is_none() {

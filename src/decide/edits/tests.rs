@@ -394,3 +394,34 @@ fn a_group_that_is_appended_to_a_service_counts_toward_the_limit_of_waiting_pods
         stored(Some(&service), &merged(&service, &edit)).unwrap_err().contains("at most 10000")
     );
 }
+
+#[test]
+fn users_can_neither_forge_nor_lose_the_history() {
+    let history = |object: &Value| object["metadata"]["annotations"][keys::HISTORY].clone();
+    let set = |value: Value| json!({"metadata": {"annotations": {keys::HISTORY: value}}});
+    for kind in ["RayCluster", "RayJob", "RayService"] {
+        let new = created(&annotated(keys::HISTORY, "forged", ray(kind, plain())));
+        assert_eq!(history(&new), Value::Null);
+        assert_eq!(history(&patched(&new, set("forged".into())).0), Value::Null);
+        let old = annotated(keys::HISTORY, "ours", new);
+        for value in [json!("forged"), Value::Null] {
+            assert_eq!(patched(&old, set(value)).0, old);
+        }
+    }
+}
+
+#[test]
+fn a_users_pause_or_larger_pods_go_into_the_history() {
+    use crate::model::api::history::History;
+    let history = |object: &Value| History::read(&decoded(object).meta);
+    let pause = || json!({"spec": {"suspend": true}});
+    for old in [running(plain()), created(&ray("RayService", plain()))] {
+        let paused = patched(&old, pause()).0;
+        assert_eq!(history(&paused).paused.unwrap().reason, "Suspended");
+        let resumed = patched(&paused, json!({"spec": {"suspend": false}})).0;
+        assert_eq!(history(&resumed), history(&paused));
+    }
+    let larger = json!({"spec": {"headGroupSpec": {"template": template("2")}}});
+    let History { paused, stopped, .. } = history(&patched(&running(plain()), larger).0);
+    assert_eq!((paused, stopped.unwrap().reason.as_str()), (None, "Outgrown"));
+}

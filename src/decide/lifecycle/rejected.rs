@@ -6,6 +6,7 @@ use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Event as KubernetesEvent;
 
 use crate::decide::event::{Event, Reason};
+use crate::decide::history::stops::note_rejection;
 use crate::decide::step::{Action, Step};
 use crate::model::api::{Condition, Kind, Ray, keys};
 use crate::model::cache::Cache;
@@ -43,9 +44,13 @@ pub fn pause(cluster: &Ray, events: &[KubernetesEvent]) -> Option<Step> {
         Reason::CannotStart,
         format!("Paused until its spec is corrected, because KubeRay rejects it: {why}"),
     );
+    let created = rejection.metadata.creation_timestamp.as_ref();
     let step = Step::edit_ray(Action::PauseRejected, cluster, |cluster| {
         suspend::turn_off(cluster);
         cluster.meta.set_flag(keys::PAUSED, true);
+        if let Some(time) = rejection.last_timestamp.as_ref().or(created) {
+            note_rejection(cluster, &why, time.0);
+        }
         cluster.meta.annotate(keys::REJECTED, why);
     });
     Some(step.with_event(event))

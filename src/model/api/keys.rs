@@ -64,6 +64,8 @@ pub const REVISION: &str = "rayquota.dev/revision";
 pub const REJECTED: &str = "rayquota.dev/rejected";
 /// Annotation on RayClusters that we stopped while some of their workers waited for quota.
 pub const PARTLY_GROWN: &str = "rayquota.dev/partly-grown";
+/// Annotation on Ray objects: when and why each was last paused, stopped, shrunk and disrupted.
+pub const HISTORY: &str = "rayquota.dev/history";
 /// Finalizer on Workloads.
 pub const PODS_FINALIZER: &str = "rayquota.dev/pods-remain";
 /// Finalizer on fault-tolerant RayJobs.
@@ -80,6 +82,7 @@ pub const ON_RAY_OBJECTS: [&str; 19] = [
     CREATED_SUSPENDED,
     DELETION_REQUESTED,
     ENDED,
+    HISTORY,
     IDLE_SINCE,
     IDLE_WARNED,
     OUTSIDE_WRAPPER,

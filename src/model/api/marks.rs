@@ -30,6 +30,8 @@ pub struct Marks<'a> {
     pub revision: Option<&'a str>,
     /// How the RayJob ended in a MultiKueue worker cluster.
     pub ended: Option<&'a str>,
+    /// What last happened to the object, as JSON. `History::read` decodes it.
+    pub history: Option<&'a str>,
     /// How many workers of each group wait for quota and why, as JSON.
     pub waiting_workers: Option<&'a str>,
     /// When a deletion was asked for that the webhook put off.
@@ -60,6 +62,7 @@ impl<'a> Marks<'a> {
                 keys::REJECTED => marks.rejected = Some(text),
                 keys::REVISION => marks.revision = Some(text),
                 keys::ENDED => marks.ended = Some(text),
+                keys::HISTORY => marks.history = Some(text),
                 keys::WAITING_WORKERS => marks.waiting_workers = Some(text),
                 keys::DELETION_REQUESTED => marks.deletion_requested = Some(text),
                 keys::AWAITED => marks.awaited = Some(text),
@@ -90,6 +93,7 @@ impl<'a> Marks<'a> {
             (keys::REJECTED, self.rejected),
             (keys::REVISION, self.revision),
             (keys::ENDED, self.ended),
+            (keys::HISTORY, self.history),
             (keys::WAITING_WORKERS, self.waiting_workers),
             (keys::DELETION_REQUESTED, self.deletion_requested),
             (keys::AWAITED, self.awaited),

@@ -6,6 +6,8 @@
 mod cluster_spec;
 mod condition;
 mod deletion;
+pub mod eviction;
+pub mod history;
 mod json;
 pub mod keys;
 mod kind;

@@ -34,6 +34,16 @@ pub struct Pod {
     pub gated: Option<Box<Scheduling>>,
     /// Only a pod that [is unscheduled](Self::is_unscheduled) has this.
     pub unscheduled: Option<Box<Unscheduled>>,
+    /// Only a pod that Kubernetes has taken off its node has this.
+    pub disruption: Option<Box<Disruption>>,
+}
+
+/// A pod's `DisruptionTarget` condition, and the node that the pod was on.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Disruption {
+    pub at: Timestamp,
+    pub reason: String,
+    pub node: String,
 }
 
 /// What the scheduler says of a pod that it has found no node for.
@@ -156,6 +166,7 @@ struct PodStatus {
 impl From<WholePod> for Pod {
     fn from(WholePod { metadata: mut meta, spec, status }: WholePod) -> Self {
         let unscheduled = Unscheduled::read(&meta, &spec, &status).map(Box::new);
+        let disruption = Disruption::read(&meta, &spec, &status).map(Box::new);
         let spec = spec.rest;
         let role = meta.label(keys::RAY_NODE_TYPE).and_then(Role::named).unwrap_or(Role::Submitter);
         let pod_set = match role {
@@ -179,6 +190,7 @@ impl From<WholePod> for Pod {
             ready: Condition::holds(&status.conditions, "Ready"),
             gated: Scheduling::if_gated(spec),
             unscheduled,
+            disruption,
         }
     }
 }
@@ -196,6 +208,22 @@ impl Unscheduled {
         Some(Self {
             since: verdict.and_then(|c| c.last_transition_time).or(meta.creation_timestamp),
             message: verdict.map(|c| c.message.clone()).unwrap_or_default(),
+        })
+    }
+}
+
+impl Disruption {
+    fn read(meta: &Meta, spec: &WholeSpec, status: &PodStatus) -> Option<Self> {
+        // The condition comes first, and the pod may yet be spared.
+        if spec.node_name.is_empty() || !(meta.is_terminating() || status.phase == "Failed") {
+            return None;
+        }
+        let target =
+            status.conditions.iter().find(|c| c.kind == "DisruptionTarget" && c.is_true())?;
+        Some(Self {
+            at: target.last_transition_time?,
+            reason: target.reason.clone(),
+            node: spec.node_name.clone(),
         })
     }
 }

@@ -66,5 +66,13 @@ pub fn view(cache: &Cache, id: &ClaimId, answers: Vec<Object>, now: Timestamp) -
     for object in answers {
         fresh.insert(cache.dated(object, now));
     }
+    // Other claims' Workloads are not read, and the history needs the names of preemptors.
+    for preemptor in cache.preemptors_of(&Vec::from_iter(fresh.workloads())) {
+        if preemptor.meta.label(keys::CLAIM) != Some(&id.uid)
+            && let Some(cached) = cache.objects.get(&preemptor.meta.uid)
+        {
+            fresh.insert(cached.clone());
+        }
+    }
     fresh
 }

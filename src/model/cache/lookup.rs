@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Cache;
 use super::links::Link;
+use crate::model::api::eviction::{PreemptionMessage, Preemptor};
 use crate::model::api::{Kind, Object, Ray, Target, Workload, keys};
 use crate::model::claim::{Claim, ClaimId, Sibling};
 use crate::model::slices;
@@ -55,6 +56,7 @@ impl Cache {
         {
             claim.preemptor = self.get(uid).and_then(Object::as_workload);
         }
+        claim.evicted_for = self.preemptors_of(&claim.workloads);
 
         let mut makers: BTreeSet<Target> = claim.clusters.iter().map(|ray| ray.target()).collect();
         makers.extend(claim.subject_target());
@@ -67,6 +69,24 @@ impl Cache {
             }
         }
         claim
+    }
+
+    pub fn preemptor(&self, preemptor: &Preemptor) -> Option<&Workload> {
+        match preemptor {
+            Preemptor::Uid(uid) => self.get(uid)?.as_workload(),
+            Preemptor::Named(target) => self.named(target.clone())?.as_workload(),
+        }
+    }
+
+    pub(super) fn preemptors_of(&self, victims: &[&Workload]) -> Vec<&Workload> {
+        let mut preemptors = Vec::new();
+        for eviction in victims.iter().filter_map(|victim| victim.eviction()) {
+            if let Some(message) = PreemptionMessage::parse(&eviction.message) {
+                preemptors.extend(self.preemptor(&message.preemptor));
+            }
+        }
+        preemptors.dedup_by_key(|workload| &workload.meta.uid);
+        preemptors
     }
 
     fn other_clusters(&self, service: &Ray, id: &ClaimId) -> Vec<Sibling<'_>> {

@@ -34,6 +34,8 @@ pub struct Claim<'a> {
     pub namesakes: Vec<&'a Pod>,
     /// In the cache's summary of a claim: a burst that is shown, and how many more are just like it.
     pub left_out: Vec<(&'a Workload, u32)>,
+    /// The Workloads, of any namespace, that the claim's own are being preempted for.
+    pub evicted_for: Vec<&'a Workload>,
     /// When we first saw the newest spec of the claim's clusters.
     pub spec_seen_at: Option<Timestamp>,
 }

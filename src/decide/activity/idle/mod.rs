@@ -12,6 +12,7 @@ pub use limit::{Limit, ignored, limited_queues, review_edit};
 
 use super::drain::Unanswered;
 use crate::decide::event::{Event, Reason};
+use crate::decide::history::stops::note_idle_pause;
 use crate::decide::step::{Action, Step};
 use crate::model::api::{Ray, keys};
 use crate::model::claim::{Claim, Context, suspend};
@@ -102,7 +103,7 @@ pub fn on_activity(claim: &Claim, activity: Activity, context: &Context) -> Opti
     } else if idle.warned_at.is_none() {
         Some(warn(cluster, idle, next_second(now)))
     } else {
-        Some(pause(cluster, idle))
+        Some(pause(cluster, idle, now))
     }
 }
 
@@ -144,13 +145,14 @@ fn warn(cluster: &Ray, idle @ Idleness { since, limit, .. }: Idleness, now: Time
         .with_event(Event::warning(Reason::Idle, message))
 }
 
-fn pause(cluster: &Ray, Idleness { since, limit, .. }: Idleness) -> Step {
+fn pause(cluster: &Ray, Idleness { since, limit, .. }: Idleness, now: Timestamp) -> Step {
     let message = format!(
         r#"Paused, because Ray has been idle since {since}, and {limit}. To resume it: kubectl patch raycluster {} -n {} --type merge -p '{{"spec":{{"suspend":false}}}}'"#,
         cluster.meta.name, cluster.meta.namespace
     );
     let pause = |cluster: &mut Ray| {
         cluster.meta.set_flag(keys::PAUSED, true);
+        note_idle_pause(cluster, limit.duration, now);
         suspend::turn_off(cluster);
     };
     Step::edit_ray(Action::PauseIdle, cluster, pause)

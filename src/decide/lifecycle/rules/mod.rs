@@ -17,6 +17,7 @@ mod stopping;
 pub mod tests;
 
 use crate::decide::bursts::{growth, shrinking, upkeep, waiting};
+use crate::decide::history::rules as history;
 use crate::decide::migration::adoption;
 use crate::decide::multikueue::rules as multikueue;
 use crate::decide::outcome::Outcome;
@@ -50,6 +51,7 @@ const RULES: &[Rule] = table! {
     MANAGED              => adoption::translate_gates,
     MANAGED              => multikueue::clear_suspend,
     MANAGED              => multikueue::record_end,
+    &[Stopping]          => history::record_stop_of_service,
     NOT_RUNNING          => service::replace_stopped_cluster,
     // Without quota.
     &[Resting, Queued]   => stopping::stop_unreserved,
@@ -64,6 +66,8 @@ const RULES: &[Rule] = table! {
     &[Stopping]          => stopping::stop,
     // Shrinking and growing in place.
     MANAGED              => shrinking::remove_workers,
+    &[Stopping]          => history::record_stop,
+    MANAGED              => history::record_losses,
     &[Running]           => shrinking::move_pods_to_core,
     MANAGED              => shrinking::release_bursts,
     MANAGED              => shrinking::end_cooldown,

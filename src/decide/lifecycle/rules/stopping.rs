@@ -3,6 +3,7 @@
 use jiff::SignedDuration;
 
 use crate::decide::event::{Event, Reason};
+use crate::decide::history::stops::note_stop;
 use crate::decide::outcome::Outcome;
 use crate::decide::step::{Action, Step};
 use crate::model::api::{Kind, Pod, Ray, Role, Write, keys};
@@ -59,6 +60,7 @@ fn halt(facts @ Facts { claim, subject, cause, .. }: &Facts) -> Option<Step> {
         if ray.marks().waiting_workers.is_some() {
             ray.meta.set_flag(keys::PARTLY_GROWN, true);
         }
+        note_stop(facts, ray);
         suspend::turn_off(ray);
     }))
 }

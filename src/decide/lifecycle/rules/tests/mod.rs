@@ -7,6 +7,7 @@ mod adoption;
 mod freshness;
 mod gates;
 mod growth;
+mod history;
 mod housekeeping;
 mod job;
 mod multikueue;

@@ -11,10 +11,10 @@ use crate::decide::outcome::Outcome;
 use crate::decide::step::{Effect, Step};
 use crate::model::api::{PodSet, Verb, Write, keys};
 
-/// Hashes, and what the API server sets.
+/// Hashes, the history, which has tests of its own, and what the API server sets.
 #[rustfmt::skip]
-const HIDDEN: [&str; 9] = [
-    keys::DIGEST, keys::FINGERPRINT,
+const HIDDEN: [&str; 10] = [
+    keys::DIGEST, keys::FINGERPRINT, keys::HISTORY,
     "apiVersion", "creationTimestamp", "kind", "lastTransitionTime", "namespace", "resourceVersion", "uid",
 ];
 

@@ -9,7 +9,7 @@ fn the_cluster_says_what_waits_once_kueue_has_said_why() {
     Running: note-waiting
     patch RayCluster/x
       + annotations.rayquota.dev/waiting-workers: {"workers":{"message":"(its message)","pods":2,"reason":"Quota"}}
-    obstacle, event GrowthWaiting: New pods wait for quota, and running ones are untouched: (its message)
+    obstacle, event GrowthWaiting: New pods wait for quota: (its message)
     wake in 15s
     "#);
     let noted = refused.after("report_waiting_workers");

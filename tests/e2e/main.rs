@@ -15,6 +15,7 @@ mod stacks;
 mod waiting;
 
 mod admission;
+mod answers;
 mod availability;
 mod bursts;
 mod chaos;
@@ -111,6 +112,7 @@ fn all_tests() -> (Vec<Test>, Vec<(&'static str, Vec<Test>)>) {
         services::tests,
         neighbours::tests,
         commands::tests,
+        answers::tests,
         monitoring::tests,
         chart_values::tests,
         installing::tests,
@@ -149,6 +151,7 @@ fn all_tests() -> (Vec<Test>, Vec<(&'static str, Vec<Test>)>) {
                 verdicts::tests,
                 failures::slow_tests,
                 unscheduled::tests,
+                answers::tests_on_real_kueue,
                 explore::tests,
             ]
             .iter()

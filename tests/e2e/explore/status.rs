@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use support::audit::{self, holds_quota};
-use support::stand_in::{has_condition, items, name, text};
+use support::stand_in::{has_condition, is_terminating, items, name, text};
 
 use super::actors::Journal;
 use super::ledger::{Ledger, Pods};
@@ -54,6 +54,7 @@ impl Status {
         for object in objects {
             self.check_reserved(world, object)?;
             self.check_state(world, object, journal)?;
+            self.check_unscheduled(world, object)?;
             self.check_verdicts(world, object)?;
         }
         Ok(())
@@ -106,6 +107,24 @@ impl Status {
             Ok(())
         } else {
             Err(format!("it calls {} {said:?}, and not {truth:?}", object.name))
+        }
+    }
+
+    fn check_unscheduled(&self, world: &World, object: &RayObject) -> Result<(), String> {
+        let is_refused = |pod: &&Value| {
+            let mut conditions = items(&pod["status"]["conditions"]).iter();
+            !is_terminating(pod)
+                && pod["status"]["phase"] == "Pending"
+                && conditions.any(|condition| condition["reason"] == "Unschedulable")
+        };
+        let truth = world.of(&object.name, "Pod").into_iter().filter(is_refused).count() as u64;
+        let entries = self.entries(&object.name);
+        let said: u64 =
+            entries.iter().filter_map(|entry| entry["unscheduled"]["pods"].as_u64()).sum();
+        if said == truth {
+            Ok(())
+        } else {
+            Err(format!("it calls {said} pods of {} unscheduled, and not {truth}", object.name))
         }
     }
 

@@ -72,8 +72,9 @@ impl<'a> Settings<'a> {
             config.manage_jobs_without_queue_name = true;
             config.managed_jobs_namespace_selector = Selector::default();
         } else if self.may_be_left_alone(claim) {
-            let label = "kubernetes.io/metadata.name".to_owned();
-            config.managed_jobs_namespace_selector = Expression::DoesNotExist(label).into();
+            let no_namespace =
+                Expression::In("kubernetes.io/metadata.name".to_owned(), BTreeSet::new());
+            config.managed_jobs_namespace_selector = no_namespace.into();
         }
         if has_given_up_on_a_pod(claim, &Context { config: &config, ..*self.context }) {
             config.stuck_pod_timeout = SignedDuration::ZERO;

@@ -121,10 +121,8 @@ fn every_edit_that_needs_larger_pods_suspends_in_the_same_write() {
 #[test]
 fn a_fault_that_was_there_blocks_nothing() {
     let old = running(spec(json!({"workerGroupSpecs": [group("head", 1)]})));
-    assert_eq!(
-        patched(&old, json!({"spec": {"suspend": true}})).0["metadata"]["annotations"],
-        json!({"rayquota.dev/paused": "true"})
-    );
+    let paused = decoded(&patched(&old, json!({"spec": {"suspend": true}})).0);
+    assert_eq!(Vec::from_iter(paused.meta.annotations.keys()), [keys::HISTORY, keys::PAUSED]);
     let unreadable = ray("RayCluster", json!({"suspend": true, "headGroupSpec": 7}));
     assert_eq!(patched(&unreadable, json!({"spec": {"suspend": false}})).0, unreadable);
 }

@@ -131,8 +131,8 @@ fn what_is_managed_is_told_by_what_the_controller_has_done() {
 fn a_pod_is_stuck_only_if_the_controller_has_given_up_on_it() {
     let leaving =
         Scene::cluster(plain()).running().paused().without("head").terminating("workers-0");
-    let patient =
-        configured(leaving.after("reclaim"), json!({"stuckPodTimeout": "1h"})).later(1200);
+    let patient = configured(leaving.later(60).after("reclaim"), json!({"stuckPodTimeout": "1h"}))
+        .later(1200);
     assert_eq!(agreed(&patient), EntryState::Stopping);
     assert!(!reason_after(&patient, &[]).contains("Gave up"));
 

@@ -15,14 +15,14 @@ fn stored(scene: &Scene, object: &str) -> String {
 
 /// With `count` bursts of one worker each, named `burst-1` and so on.
 fn with_bursts(count: u32) -> Scene {
-    let mut scene = growing(1);
-    for number in 1..=count {
-        let name = format!("burst-{number}");
-        scene = scene.scale("workers", number + 1).acknowledged();
-        scene = scene.gated_pod(&format!("workers-{number}"), keys::QUOTA_GATE);
-        scene = scene.asked(&name).admit(&name).after("ungate_pods");
+    let mut scene = growing(2).asked("burst-1").admit("burst-1").after("ungate_pods");
+    for number in 2..=count {
+        let burst = format!("burst-{number}");
+        let pod = format!("workers-{number}");
+        scene = scene.add(named(&burst, scene.get("burst-1").clone()));
+        scene = scene.pod(&pod).label(&pod, keys::BURST_UID, burst);
     }
-    scene
+    scene.scale("workers", count + 1).acknowledged()
 }
 
 fn shrunk(scene: &Scene) -> (u32, String) {

@@ -28,7 +28,7 @@ fn it_keeps_all_its_quota_without_pods_until_the_worker_finishes_it() {
 
 #[test]
 fn an_evicted_job_keeps_its_quota_until_it_has_stopped_or_the_worker_is_silent() {
-    let evicted = running_job().evict("main", "Preempted");
+    let evicted = running_job().evict("main", "Preempted").after("record_stop");
     assert_eq!(evicted.due(), [""; 0]);
     let stopped = evicted.edit("x", json!({"status": {"jobDeploymentStatus": "Suspended"}}));
     for scene in [stopped, evicted.later(60)] {

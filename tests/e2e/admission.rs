@@ -42,7 +42,7 @@ async fn a_fault_tolerant_cluster_reserves_its_cleanup_pod(case: &Case) {
     let names: Vec<&Value> =
         items(&workload["spec"]["podSets"]).iter().map(|set| &set["name"]).collect();
     assert_eq!(names, ["head", "workers", "redis-cleanup"]);
-    case.has_event("Started", "cpu 2200m, memory 1280Mi").await;
+    case.has_event("Started", "cpu 2.2, memory 1.25Gi").await;
     case.has_metric("rayquota_resource_reserved", &["role=\"redis-cleanup\""], 0.2).await;
     case.has_metric("rayquota_resource_used", &[], 2.0).await;
     let queue = format!("cluster_queue=\"{}\"", case.name);

@@ -101,7 +101,7 @@ fn edits_that_need_no_more_quota_keep_it_running_and_placed() {
 fn every_edit_that_needs_larger_pods_suspends_in_the_same_write() {
     let head = |pod: Value| json!({"spec": {"headGroupSpec": {"template": {"spec": pod}}}});
     for (patch, why) in [
-        (json!({"spec": {"enableInTreeAutoscaling": true}}), "cpu 500m, memory 512Mi more"),
+        (json!({"spec": {"enableInTreeAutoscaling": true}}), "cpu 0.5, memory 512Mi more"),
         (
             json!({"metadata": {"annotations": {"ray.io/ft-enabled": "true"}}}),
             "redis-cleanup pods are new",

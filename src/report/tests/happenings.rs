@@ -16,7 +16,7 @@ fn without_node(scene: &Scene, pod: &str, reason: &str) -> Scene {
 
 #[test]
 fn pods_without_a_node_are_unscheduled_once_the_scheduler_has_had_its_turn() {
-    let running = Scene::job(with_workers(2)).running();
+    let running = Scene::job(with_workers(2)).running().without("submitter");
     let refused = without_node(&running, "workers-0", "Unschedulable");
     let entry = json!(entry_for(&refused, Caller::Admin));
     let reserved = json!({"cpu": "1", "memory": "512Mi"});
@@ -24,7 +24,7 @@ fn pods_without_a_node_are_unscheduled_once_the_scheduler_has_had_its_turn() {
     assert_eq!((&entry["unscheduled"], &entry["state"]), (&expected, &json!("Running")));
     assert_eq!(
         entry["reason"],
-        "3 of 4 pods are ready. 1 pod is unscheduled, and holds cpu 1, memory 512Mi without a node: (its message)"
+        "2 of 3 pods are ready. 1 pod is unscheduled, and holds cpu 1, memory 512Mi without a node: (its message)"
     );
 
     let untried = without_node(&running, "workers-0", "SchedulingGated");

@@ -130,24 +130,27 @@ async fn a_pause_names_its_user(case: &Case) {
 }
 
 async fn hidden_settings_change_no_answer(case: &Case) {
+    let outside = neighbour(case).await;
+    let label = json!({"metadata": {"labels": {"unmanaged": "yes"}}});
+    case.api().call("PATCH", &outside.namespace_path(), &label).await.unwrap();
+    let unlabelled = json!([{"key": "unmanaged", "operator": "DoesNotExist"}]);
     let settings = json!({
         "featureGates": {"KubeRayAccountForRedisCleanup": false},
         "manageJobsWithoutQueueName": true,
-        "managedJobsNamespaceSelector": {"matchLabels": {"managed": "yes"}},
+        "managedJobsNamespaceSelector": {"matchExpressions": unlabelled},
     });
     case.stack.restart_rayquota(settings, &[]).await;
-    let callers = Callers::new(case).await;
 
-    case.excuse("outside", crate::excuses::any_pod).await;
-    case.create(named("outside", ray("RayCluster", plain()))).await;
-    case.reaches(0, 2000).await;
-    let parts = ["outside: Unmanaged", "Your permissions hide whether"];
-    callers.is_told(&callers.tenant, "status rc/outside --check", &parts).await;
+    let callers = Callers::new(&outside).await;
+    outside.create(ray("RayCluster", plain())).await;
+    let parts = ["x: Unmanaged", "Your permissions hide whether"];
+    callers.is_told(&callers.tenant, "status rc/x", &parts).await;
+    callers.is_told(&callers.viewer, "status rc/x", &parts).await;
+    callers.is_told("", "status rc/x", &["x: Unmanaged"]).await;
     assert!(callers.run(&callers.tenant, "status --check").await.0);
-    case.delete_all().await;
+    outside.delete("RayCluster", "x", "Background").await;
 
-    let label = json!({"metadata": {"labels": {"managed": "yes"}}});
-    case.api().call("PATCH", &case.namespace_path(), &label).await.unwrap();
+    let callers = Callers::new(case).await;
     require_check(case, "example.com/check").await;
     case.create(ray("RayCluster", fault_tolerant())).await;
     callers.agree("rc/x", |entry| says(entry, "waiting for admission checks")).await;

@@ -67,7 +67,7 @@ async fn a_slip_and_a_job_that_never_fits_are_told_truly(case: &Case) {
         [answers.admin, answers.viewer, answers.tenant].map(|mut it| it["wait"]["verdict"].take());
     assert_eq!(verdicts, ["never", "never", "unknown"]);
     let forecast =
-        callers.is_told(&callers.tenant, "plan --live", &["only your own namespace"]).await;
+        callers.is_told(&callers.tenant, "plan --live", &["Only RESERVED is sure"]).await;
     assert!(!forecast.contains("No running cluster would restart"), "{forecast}");
 }
 
@@ -89,7 +89,7 @@ async fn another_tenants_preemption_is_remembered(case: &Case, kind: &str) {
     case.runs(size(kind)).await;
     expire_events(case).await;
     expire_events(&other).await;
-    let parts = ["Preempted", &format!("s ago by {rival}, which"), "It had 1 worker"];
+    let parts = ["Preempted", &format!("ago by {rival}, which"), "It had 1 worker"];
     callers.is_told(&callers.tenant, &format!("status {object}"), &parts).await;
 }
 

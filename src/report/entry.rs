@@ -116,7 +116,7 @@ impl Entry {
                 && claim.subject.is_some_and(|ray| active == Some(&ray.meta.name)),
             result,
             worker_cluster: claim.workloads.iter().find_map(|w| w.status.cluster_name.clone()),
-            history: history::happenings(owner, claim),
+            history: history::happenings(owner, claim, context),
             questions: row.questions(&decision),
             ..Self::default()
         };

@@ -10,7 +10,7 @@ use super::ago;
 use super::state::EntryState;
 use crate::model::api::Ray;
 use crate::model::api::history::{Counted, History, Incident};
-use crate::model::claim::Claim;
+use crate::model::claim::{Claim, Context};
 
 /// For this long, a list of objects mentions a loss that the object has run on through.
 const STILL_NEWS: SignedDuration = SignedDuration::from_hours(1);
@@ -32,7 +32,11 @@ pub struct Happening {
 }
 
 /// The last happening of each sort, newest first.
-pub fn happenings(owner: Option<&Ray>, claim: &Claim) -> Vec<Happening> {
+pub fn happenings(owner: Option<&Ray>, claim: &Claim, context: &Context) -> Vec<Happening> {
+    // The webhook may not see the other objects, so anybody could have written their history.
+    if !owner.is_some_and(|owner| context.manages(owner)) {
+        return Vec::new();
+    }
     let mut all = Vec::new();
     // A user may pause the cluster of a job, and not the job.
     for ray in owner.into_iter().chain(claim.children()) {

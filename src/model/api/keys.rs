@@ -76,7 +76,7 @@ pub const QUOTA_GATE: &str = "rayquota.dev/quota";
 /// The annotations that users may set.
 pub const FOR_USERS: [&str; 2] = [BURST_CLASS, IDLE_TIMEOUT];
 /// The labels and annotations that we put on Ray objects, and that a copy of one may carry.
-pub const ON_RAY_OBJECTS: [&str; 19] = [
+pub const ON_RAY_OBJECTS: [&str; 20] = [
     AUTOSCALED,
     AWAITED,
     CREATED_SUSPENDED,

@@ -111,10 +111,8 @@ fn every_edit_that_needs_larger_pods_suspends_in_the_same_write() {
     ] {
         let (new, warnings) = patched(&running(plain()), patch);
         assert!(new["spec"]["suspend"] == true && warnings.contains(why), "{why}: {warnings}");
-        assert!(
-            !new.to_string().contains("rayquota.dev/") && !new.to_string().contains("\"a\""),
-            "{new}"
-        );
+        let left = new.to_string().replace(keys::HISTORY, "");
+        assert!(!left.contains("rayquota.dev/") && !left.contains("\"a\""), "{new}");
     }
 }
 

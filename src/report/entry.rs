@@ -77,7 +77,7 @@ impl Entry {
         let result = owner.and_then(JobResult::from_job);
         let (state, plain_reason) = row.state(&decision, result.as_ref(), context);
         let (kept, others): (Vec<_>, Vec<_>) =
-            decision.notices.iter().partition(|notice| notice.reason == Reason::QuotaKept);
+            decision.standing.iter().partition(|notice| notice.reason == Reason::QuotaKept);
         let notice = others.first();
         let active = claim.service.map(|ray| &ray.status.active_service_status.ray_cluster_name);
         let mut entry = Self {

@@ -123,7 +123,7 @@ impl Reconciler {
         tracing::debug!(phase = ?decision.phase, "decided");
 
         let regarding = regarding.as_ref();
-        self.publish_notices(&decision.notices, regarding, memo);
+        self.publish_notices(&decision.standing, regarding, memo);
         if let Some(step) = decision.steps.first() {
             self.take(&metering::with_totals(&self.state, id, step), regarding, memo).await?;
             if step.action == Action::Reclaim {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::needs;
 use crate::decide::event::Event;
-use crate::decide::lifecycle::notices::{end_of_silence, unready_checks, why_it_waits};
+use crate::decide::lifecycle::standing::{end_of_silence, unready_checks, why_it_waits};
 use crate::decide::outcome::Outcome;
 use crate::decide::step::{Action, Step};
 use crate::decide::why::{Waiter, Why};

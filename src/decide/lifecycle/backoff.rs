@@ -73,7 +73,7 @@ mod tests {
             let decision = Decision {
                 phase: Phase::Running,
                 steps,
-                notices: Vec::new(),
+                standing: Vec::new(),
                 wake_at: None,
                 bounds: None,
             };

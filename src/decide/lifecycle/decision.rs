@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::bounds::Bounds;
-use super::{notices, rules};
+use super::{rules, standing};
 use crate::decide::event::Event;
 use crate::decide::step::Step;
 use crate::model::claim::{Claim, Context, Facts, Phase};
@@ -14,7 +14,7 @@ pub struct Decision {
     /// The most urgent first. Only one may be taken before the next decision.
     pub steps: Vec<Step>,
     /// What a user should know for as long as it holds.
-    pub notices: Vec<Event>,
+    pub standing: Vec<Event>,
     /// When the decision could change with time alone.
     pub wake_at: Option<Timestamp>,
     pub(super) bounds: Option<Bounds>,
@@ -30,8 +30,8 @@ pub fn decide(claim: &Claim, context: &Context) -> Decision {
         obstacle = obstacle.or(outcome.obstacle);
         deadlines.push(outcome.wake_at);
     }
-    let (notices, next_notice) = notices::notices(&facts, obstacle);
-    deadlines.push(next_notice);
+    let (standing, next_event) = standing::events(&facts, obstacle);
+    deadlines.push(next_event);
     let wake_at = deadlines.into_iter().flatten().min();
-    Decision { phase: facts.phase, steps, notices, wake_at, bounds: Bounds::read(&facts) }
+    Decision { phase: facts.phase, steps, standing, wake_at, bounds: Bounds::read(&facts) }
 }

@@ -8,9 +8,9 @@ mod backoff;
 mod bounds;
 mod decision;
 mod freshness;
-pub mod notices;
 pub mod rejected;
 mod rules;
+pub mod standing;
 
 pub use backoff::Backoff;
 pub use decision::{Decision, decide};

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use crate::decide::event::{Event, Reason};
-use crate::decide::lifecycle::notices::unready_checks;
+use crate::decide::lifecycle::standing::unready_checks;
 use crate::decide::outcome::Outcome;
 use crate::decide::step::{Action, Step};
 use crate::decide::why::{Waiter, Why};

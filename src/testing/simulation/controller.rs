@@ -136,7 +136,7 @@ impl Controller {
         };
         if let Some(decision) = &decision {
             let announced = decision.steps.iter().filter_map(|step| step.event.as_ref());
-            for event in announced.chain(&decision.notices) {
+            for event in announced.chain(&decision.standing) {
                 (<&str>::from(event.reason), &event.message).hash(&mut server.history);
             }
         }

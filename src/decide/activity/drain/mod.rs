@@ -133,7 +133,7 @@ fn is_live_head(pod: &Pod, cluster: &Ray) -> bool {
         && !pod.meta.is_terminating()
 }
 
-pub fn notice(cluster: &Ray, config: &Config) -> Option<Event> {
+pub fn standing_event(cluster: &Ray, config: &Config) -> Option<Event> {
     if !cluster.is_draining() {
         return None;
     }

@@ -17,7 +17,7 @@ use crate::model::api::{Ray, keys};
 use crate::model::claim::{Claim, Context, suspend};
 
 /// The warning comes a quarter of the limit before the pause, and no earlier than this.
-const LONGEST_NOTICE: SignedDuration = SignedDuration::from_mins(15);
+const LONGEST_WARNING: SignedDuration = SignedDuration::from_mins(15);
 const SHORTEST_PACE: SignedDuration = SignedDuration::from_secs(2);
 const LONGEST_PACE: SignedDuration = SignedDuration::from_mins(1);
 
@@ -50,17 +50,17 @@ pub fn idleness(claim: &Claim, context: &Context) -> Option<Idleness> {
 }
 
 impl Idleness {
-    fn notice(&self) -> SignedDuration {
-        SignedDuration::from_secs(self.limit.duration.as_secs() / 4).min(LONGEST_NOTICE)
+    fn warning_period(&self) -> SignedDuration {
+        SignedDuration::from_secs(self.limit.duration.as_secs() / 4).min(LONGEST_WARNING)
     }
 
     fn warns_at(&self) -> Timestamp {
-        after(self.since, self.limit.duration - self.notice())
+        after(self.since, self.limit.duration - self.warning_period())
     }
 
-    /// A warning that comes late, as when the limit is lowered, still gives its full notice.
+    /// A warning that comes late, as when the limit is lowered, still comes a full period ahead.
     pub fn pauses_at(&self, now: Timestamp) -> Timestamp {
-        after(self.warned_at.unwrap_or(self.warns_at().max(now)), self.notice())
+        after(self.warned_at.unwrap_or(self.warns_at().max(now)), self.warning_period())
     }
 
     fn next_step_at(&self, now: Timestamp) -> Timestamp {

@@ -154,12 +154,12 @@ fn a_workload_with_a_topology_keeps_its_places_while_its_cluster_runs() {
             core["status"]["admission"]["podSetAssignments"][1][field] = "Pending".into();
         });
         assert_eq!(placed.outcome("reclaim"), "Running: nothing");
-        let notices = placed.with_facts(|facts| {
-            crate::decide::lifecycle::decide(facts.claim, facts.context).notices
+        let standing = placed.with_facts(|facts| {
+            crate::decide::lifecycle::decide(facts.claim, facts.context).standing
         });
         assert!(
-            notices[0].message.starts_with("cpu 1, memory 512Mi stays reserved for no pod"),
-            "{notices:?}"
+            standing[0].message.starts_with("cpu 1, memory 512Mi stays reserved for no pod"),
+            "{standing:?}"
         );
         assert!(
             !placed

@@ -1,4 +1,4 @@
-//! What a user should know about a claim for as long as it holds.
+//! Standing events: what a user should know about a claim for as long as it holds.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -12,12 +12,12 @@ use crate::model::claim::{Cause, Context, Deadline, Facts, Phase};
 /// Most Workloads are admitted or turned down sooner, and then a second event would be noise.
 const SILENT_WAIT: SignedDuration = SignedDuration::from_secs(15);
 
-/// Returns the notices, the most important first, and the time at which there may be another.
-pub fn notices(
+/// Returns the events, the most important first, and the time at which there may be another.
+pub fn events(
     facts @ Facts { claim, reservation, context, phase, .. }: &Facts,
     obstacle: Option<Event>,
 ) -> (Vec<Event>, Option<Timestamp>) {
-    let draining = claim.subject.and_then(|cluster| drain::notice(cluster, context.config));
+    let draining = claim.subject.and_then(|cluster| drain::standing_event(cluster, context.config));
     let silence = reservation.waiting_cores.first().map(|waiting| end_of_silence(waiting, context));
     let state = match phase {
         Phase::LeftToBuiltIn => return (Vec::new(), None),
@@ -30,13 +30,13 @@ pub fn notices(
         }
         Phase::Stopping | Phase::Ending => ending(facts),
     };
-    let notices = [
+    let events = [
         draining.or(obstacle).or(state),
         missing_priority_class(facts),
         stuck_pods(facts),
         kept_places(facts),
     ];
-    (notices.into_iter().flatten().collect(), silence.and_then(Deadline::pending))
+    (events.into_iter().flatten().collect(), silence.and_then(Deadline::pending))
 }
 
 /// When to report the wait of a Workload that Kueue has said nothing about.

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Tests submit, the drain, idle clusters and autoscaling on a real Ray, in namespaces that have no
-# network but loopback and that end with the tests. RAYQUOTA_RAY names a virtual environment with
-# ray[serve]; docs/development.md describes RAYQUOTA_UPSTREAM.
+# Tests submit, the drain, idle clusters, autoscaling and notices on a real Ray, in namespaces that have
+# no network but loopback and that end with the tests. RAYQUOTA_RAY names a virtual environment with
+# ray[serve,train]; docs/development.md describes RAYQUOTA_UPSTREAM. Arguments choose among the tests.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 : "${RAYQUOTA_RAY:?must name a virtual environment that has Ray}"
@@ -10,5 +10,6 @@ source hack/lib/tools.sh
 need etcd kube-apiserver kube-controller-manager kubectl
 
 cargo test --locked --test e2e --no-run
+# shellcheck disable=SC2016 # The inner shell expands its own arguments.
 unshare --map-root-user --net --pid --fork --mount-proc \
-  sh -c 'ip link set lo up && cargo test --offline --locked --test e2e -- real_'
+  sh -c 'ip link set lo up && cargo test --offline --locked --test e2e -- "$@"' sh "${@:-real_}"

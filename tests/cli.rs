@@ -180,6 +180,15 @@ fn plan_counts_optional_workers_apart() {
 }
 
 #[test]
+fn plan_warns_of_a_notice_that_would_be_refused_or_of_no_use() {
+    let example = include_str!("../manifests/examples/notice/rayjob.yaml");
+    let warnings = |from: &str, to: &str| rayquota("plan -", &example.replace(from, to)).2;
+    assert_eq!(warnings("", ""), "");
+    assert!(warnings("2.61.0", "2.52.0").contains("too old to use an eviction notice"));
+    assert!(warnings("notice: 2m", "notice: 1d").contains("may be at most 5m"));
+}
+
+#[test]
 fn a_repeated_key_is_a_warning_and_the_last_one_wins() {
     let repeated = CLUSTER.replace("  name: first", "  name: zeroth\n  name: first");
     let (code, table, message) = rayquota("plan -", &repeated);

@@ -311,3 +311,11 @@ fn memory_too_small_to_be_meant_is_refused() {
     assert!(refusal.contains("the memory limit of head: 16 bytes"), "{refusal}");
     assert!(job("--worker-memory 64Mi", json!({})).is_ok());
 }
+
+#[test]
+fn a_job_can_ask_for_notice() {
+    let made = job("--eviction-notice 2m --burst-priority-class spare", json!({})).unwrap();
+    assert_eq!(made["metadata"]["annotations"]["rayquota.dev/eviction-notice"], "2m");
+    assert_eq!(made["metadata"]["annotations"]["rayquota.dev/burst-priority-class"], "spare");
+    assert!(job("--eviction-notice 120", json!({})).unwrap_err().contains("such as 90s or 2m"));
+}

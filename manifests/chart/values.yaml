@@ -110,6 +110,9 @@ config:
   # How long a deleted cluster that waits for its jobs is kept while its dashboard does not answer.
   drainSilenceTimeout: 1h
 
+  # The longest notice that evicted pods may get. Whoever preempts them waits that long, and so does its queue.
+  maxEvictionNotice: 5m
+
   # Which pods must stay ready once a cluster has started, for Kueue not to evict it: head or all.
   podsReadyAfterStart: head
 

@@ -16,6 +16,7 @@ use super::snapshot::Snapshot;
 use super::{ConfigOptions, Installation, layout};
 use crate::decide::bursts::replicas::check_waiting_pods;
 use crate::decide::edits::slips::{refused_cleanup_pod, unknown_keys};
+use crate::decide::notice;
 use crate::model::api::{Object, PodSet, PodSpec, Ray, Resources, Workload, Write, keys};
 use crate::model::cache::Cache;
 use crate::model::claim::desired_workload::WorkloadBuilder;
@@ -180,7 +181,11 @@ fn plan_one(file: &str, ray: &Ray, objections: Vec<String>, context: &Context) -
     if let Err(refusal) = check_waiting_pods(&ray) {
         warn(&refusal.to_string());
     }
-    for slip in chain!(unknown_keys(&ray), refused_cleanup_pod(&ray, context)) {
+    if let Err(refusal) = notice::edits::check_object(None, &ray, context.config) {
+        warn(&refusal.to_string());
+    }
+    let useless_notice = notice::edits::slip(&ray, context);
+    for slip in chain!(unknown_keys(&ray), refused_cleanup_pod(&ray, context), useless_notice) {
         output::complain("warning", &format!("{file}: {ray}: {slip}"));
     }
     if sets.is_empty() {

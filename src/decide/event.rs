@@ -23,6 +23,8 @@ pub enum Reason {
     Drained,
     Draining,
     Evicted,
+    EvictionNotice,
+    EvictionNoticeInvalid,
     Finished,
     Growing,
     GrowthWaiting,
@@ -45,6 +47,7 @@ pub enum Reason {
     Unadmitted,
     UpgradeWaiting,
     Waiting,
+    WaitingForNotice,
     WriteRefused,
 }
 

@@ -2,7 +2,7 @@
 //!
 //! [`lifecycle`] decides what the controller writes, and [`edits`] what the webhook makes of a user's
 //! write. Each feature has a folder that holds its rules, its part of the webhook and its wording:
-//! [`bursts`], [`multikueue`], [`activity`] and [`migration`].
+//! [`bursts`], [`multikueue`], [`activity`], [`notice`] and [`migration`].
 
 pub mod activity;
 pub mod bursts;
@@ -12,6 +12,7 @@ pub mod event;
 pub mod lifecycle;
 pub mod migration;
 pub mod multikueue;
+pub mod notice;
 pub mod outcome;
 pub mod quota;
 pub mod step;

@@ -5,6 +5,8 @@
 
 use std::fmt;
 
+use jiff::Timestamp;
+
 use crate::model::api::{Kind, Target, keys};
 use crate::model::claim::desired_workload::CannotQueue;
 
@@ -35,6 +37,10 @@ pub enum Why {
     KueueSays(String),
     #[error("it is in LocalQueue {0}, and its turn has not come")]
     NotItsTurn(String),
+    #[error("The pods that it preempts have notice until {0:.0}, and may leave sooner")]
+    VictimsHaveNotice(Timestamp),
+    #[error("A preemptor in its queue waits for pods that have notice until {0:.0}")]
+    BehindANotice(Timestamp),
 
     // These are what `status` works out from the quotas, and shows in place of Kueue's message.
     #[error("an earlier one blocks this StrictFIFO queue")]
@@ -225,6 +231,11 @@ pub fn preemption_message(namespace: &str, name: &str) -> String {
 pub fn named_preemptor(text: &str) -> Option<Target> {
     let (_, rest) = text.split_once(TO_MAKE_ROOM_FOR).or_else(|| text.split_once(GIVES_WAY_TO))?;
     workload_target(rest.split([',', ';', ' ']).next()?)
+}
+
+/// The UID of the Workload that Kueue's own eviction message names.
+pub fn preemptor_uid(text: &str) -> Option<&str> {
+    text.split_once("accommodate a workload (UID: ")?.1.split([',', ';', ' ']).next()
 }
 
 fn workload_target(qualified_name: &str) -> Option<Target> {

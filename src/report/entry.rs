@@ -58,6 +58,12 @@ pub struct Entry {
     /// Since when Ray has been idle, if the cluster has an idle timeout.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idle_since: Option<Timestamp>,
+    /// When the notice ends that its evicted pods have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notice_ends: Option<Timestamp>,
+    /// When the notice ends that it waits for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub awaited_notice_ends: Option<Timestamp>,
     /// The MultiKueue worker cluster that runs the object.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub worker_cluster: Option<String>,
@@ -76,8 +82,10 @@ impl Entry {
         let decision = decide(claim, context);
         let result = owner.and_then(JobResult::from_job);
         let (state, plain_reason) = row.state(&decision, result.as_ref(), context);
-        let (kept, others): (Vec<_>, Vec<_>) =
-            decision.standing.iter().partition(|notice| notice.reason == Reason::QuotaKept);
+        let (kept, others): (Vec<_>, Vec<_>) = decision
+            .standing
+            .iter()
+            .partition(|event| matches!(event.reason, Reason::QuotaKept | Reason::EvictionNotice));
         let notice = others.first();
         let active = claim.service.map(|ray| &ray.status.active_service_status.ray_cluster_name);
         let mut entry = Self {

@@ -7,6 +7,7 @@ pub mod compatibility;
 pub mod entry;
 pub mod fit;
 pub mod job_result;
+mod notices;
 pub mod preemption;
 mod questions;
 pub mod queues;

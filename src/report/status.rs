@@ -108,6 +108,7 @@ pub fn status(
             other_workloads.push(Entry::for_other(workload, &board, query.most_holders));
         }
     }
+    super::notices::note_deadlines(objects.iter_mut().chain(&mut other_workloads), cache);
     for entries in [&mut objects, &mut other_workloads] {
         entries.sort_by(|a, b| a.order().cmp(&b.order()));
     }

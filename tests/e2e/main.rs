@@ -36,8 +36,11 @@ mod migration;
 mod monitoring;
 mod multikueue;
 mod neighbours;
+mod notice;
 mod operations;
 mod real_autoscaler;
+mod real_kubelet;
+mod real_notice;
 mod real_ray;
 mod services;
 mod submit;
@@ -117,6 +120,7 @@ fn all_tests() -> (Vec<Test>, Vec<(&'static str, Vec<Test>)>) {
         submit::tests,
         drain::tests,
         idle::tests,
+        notice::tests,
         usage::tests,
         forgery::tests,
         switching::tests,
@@ -137,6 +141,7 @@ fn all_tests() -> (Vec<Test>, Vec<(&'static str, Vec<Test>)>) {
                 kueue::tests,
                 tenants::tests_of_kueues_scheduler,
                 topology::tests,
+                notice::tests_of_time_limits,
                 neighbours::tests_of_kueue_and_kuberay,
                 migration::tests,
                 trial::tests_beside_the_built_in,
@@ -161,7 +166,10 @@ fn all_tests() -> (Vec<Test>, Vec<(&'static str, Vec<Test>)>) {
         (
             std::env::var_os("RAYQUOTA_RAY").is_some(),
             "they need a real Ray; see hack/test-ray.sh",
-            [real_ray::tests, real_autoscaler::tests].iter().flat_map(|tests| tests()).collect(),
+            [real_ray::tests, real_autoscaler::tests, real_notice::tests]
+                .iter()
+                .flat_map(|tests| tests())
+                .collect(),
         ),
         (
             std::env::var_os("RAYQUOTA_ONLY_LOOPBACK").is_some(),

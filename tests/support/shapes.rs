@@ -7,6 +7,8 @@ use super::stand_in::{merged, push};
 pub const QUEUE: &str = "kueue.x-k8s.io/queue-name";
 pub const OWN_QUEUE: &str = "rayquota.dev/queue-name";
 pub const KUEUE: &str = "kueue.x-k8s.io/v1beta2";
+pub const NOTICE: &str = "rayquota.dev/eviction-notice";
+pub const DRAIN_TIMEOUT: &str = "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S";
 pub const GPU: &str = "nvidia.com/gpu";
 
 pub fn template(cpu: &str) -> Value {

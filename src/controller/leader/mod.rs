@@ -6,6 +6,7 @@ mod events;
 mod give_way;
 mod idle_timeouts;
 mod inbox;
+mod notices;
 mod prober;
 mod reconcile;
 mod rejected;
@@ -43,6 +44,7 @@ pub async fn run(state: &Arc<ReplicaState>, inbox: &Inbox, is_embedded: bool) {
         reconcile_claims(&reconciler, inbox),
         prober::run(&reconciler),
         rejected::run(&reconciler),
+        notices::run(&reconciler),
         give_way::run(&reconciler, inbox, contention),
         embedded_admission
     );

@@ -9,7 +9,7 @@ mod tests;
 
 use parking_lot::Mutex;
 use prometheus::{
-    HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Registry, TextEncoder,
+    CounterVec, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Registry, TextEncoder,
     exponential_buckets,
 };
 
@@ -22,6 +22,7 @@ pub struct Metrics {
     leader: IntGauge,
     pub meter: Mutex<Meter>,
     pub admission_wait: HistogramVec,
+    pub notice_wait: CounterVec,
     pub reconciles: IntCounterVec,
     pub reconcile_duration: HistogramVec,
     pub writes: IntCounterVec,
@@ -50,6 +51,16 @@ impl Metrics {
                 "Time from joining a queue to starting",
                 &["cluster_queue"],
                 0.25,
+            )?,
+            notice_wait: register(
+                &registry,
+                CounterVec::new(
+                    opts(
+                        "notice_wait_seconds_total",
+                        "Time that preemptors waited for pods with notice",
+                    ),
+                    &["cluster_queue"],
+                )?,
             )?,
             reconciles: counter("reconcile_total", "Reconciliations, by result", &["result"])?,
             reconcile_duration: histogram(

@@ -6,10 +6,14 @@ use jiff::SignedDuration;
 use serde_json::json;
 
 use crate::decide::event::{Event, Reason};
+use crate::decide::notice::rules::end_of_patience;
+use crate::decide::notice::{grace, telling_ray};
 use crate::decide::outcome::Outcome;
 use crate::decide::step::{Action, Step};
 use crate::decide::workloads::{discard, requeue};
-use crate::model::api::{Condition, Kind, Pod, Ray, StartRecord, Verb, WorkerGroup, Write, keys};
+use crate::model::api::{
+    Condition, Kind, Pod, Ray, StartRecord, Verb, WorkerGroup, Workload, Write, keys,
+};
 use crate::model::claim::{Deadline, Facts, Phase, Share, suspend};
 
 /// What made an admission check reject a burst, such as a lack of machines, is likely to last a while.
@@ -19,7 +23,9 @@ const COOLDOWN: SignedDuration = SignedDuration::from_mins(2);
 const END_OF_DRAIN: SignedDuration = SignedDuration::from_secs(5);
 
 /// Deletes the workers whose burst is evicted, deleted or gone.
-pub fn remove_workers(Facts { claim, reservation, pods, phase, context, .. }: &Facts) -> Outcome {
+pub fn remove_workers(
+    facts @ Facts { claim, reservation, pods, phase, context, .. }: &Facts,
+) -> Outcome {
     let has_lost_quota = |pod: &&Pod| {
         let is_revoked = match reservation.burst_of(pod) {
             Some(burst) => burst.is_revoked(),
@@ -28,38 +34,61 @@ pub fn remove_workers(Facts { claim, reservation, pods, phase, context, .. }: &F
         is_revoked && !pod.meta.is_terminating()
     };
     let leaving: Vec<&Pod> = pods.present.iter().copied().filter(has_lost_quota).collect();
-    let deletions = leaving.iter().map(|pod| Write::delete(Kind::Pod, &pod.meta));
-    let Some(deletion) = Step::batch(Action::DeletePods, deletions) else {
-        return Outcome::default();
-    };
     let eviction = leaving.iter().find_map(|pod| reservation.burst_of(pod)?.eviction());
+    let deletion = delete_workers(facts, &leaving, eviction);
+    if *phase != Phase::Running {
+        return deletion.into();
+    }
+    // The whole cluster is about to stop, and keeps its `replicas` for when it comes back. If KubeRay
+    // replaced a worker just before that, it would wait for that pod for minutes after the restart.
+    if let Some(drain) = eviction.filter(|eviction| empties_queue(eviction)) {
+        let deadline = context.deadline(drain.last_transition_time, END_OF_DRAIN);
+        return deletion.map(|deletion| Outcome::after(deadline, deletion)).into();
+    }
+    let Some(cluster) = claim.running_clusters().find(|cluster| cluster.autoscales()) else {
+        return deletion.into();
+    };
+    let mut untold = telling_ray::untold_workers(facts, cluster);
+    untold.retain(|pod| {
+        !reservation.burst_of(pod).and_then(Workload::eviction).is_some_and(empties_queue)
+    });
+    if untold.is_empty() && leaving.iter().all(|pod| grace::seconds_for(facts, pod).is_none()) {
+        let telling = tell_autoscaler(cluster, cluster.clone(), &leaving, &claim.pods);
+        return Vec::from_iter(telling.into_iter().chain(deletion)).into();
+    }
+    // KubeRay deletes the workers that are named, with their own grace period. So a notice comes first.
+    let patience = end_of_patience(facts, &leaving);
+    let mut steps = Vec::from_iter(deletion);
+    if patience.has_passed() {
+        let mut noted = cluster.clone();
+        let mut started = suspend::record_for_gates(cluster);
+        telling_ray::note_as_told(facts, &mut started);
+        suspend::place(&mut noted, &started);
+        untold.extend(leaving);
+        steps.extend(tell_autoscaler(cluster, noted, &untold, &claim.pods));
+    }
+    Outcome::from(steps).waking_at(patience)
+}
+
+fn empties_queue(eviction: &Condition) -> bool {
+    eviction.reason.ends_with("QueueStopped")
+}
+
+fn delete_workers(facts: &Facts, leaving: &[&Pod], eviction: Option<&Condition>) -> Option<Step> {
+    let deletions = leaving.iter().map(|pod| grace::deletion(facts, pod));
+    let deletion = Step::batch(Action::DeletePods, deletions)?;
     let why = match eviction {
         Some(Condition { reason, message, .. }) => format!("was evicted ({reason}): {message}"),
         None => "was deleted".to_owned(),
     };
     let message =
         format!("Removing {} of its workers, because their Workload {why}", deletion.writes.len());
-    let deletion = deletion.with_event(Event::warning(Reason::Shrinking, message)).on_fresh_view();
-    if *phase != Phase::Running {
-        return deletion.into();
-    }
-    // The whole cluster is about to stop, and keeps its `replicas` for when it comes back. If KubeRay
-    // replaced a worker just before that, it would wait for that pod for minutes after the restart.
-    if let Some(drain) = eviction.filter(|eviction| eviction.reason.ends_with("QueueStopped")) {
-        let deadline = context.deadline(drain.last_transition_time, END_OF_DRAIN);
-        return Outcome::after(deadline, deletion);
-    }
-    let mut steps = Vec::new();
-    if let Some(cluster) = claim.running_clusters().find(|cluster| cluster.autoscales()) {
-        steps.extend(tell_autoscaler(cluster, &leaving, &claim.pods).map(Step::on_fresh_view));
-    }
-    steps.push(deletion);
-    steps.into()
+    Some(deletion.with_event(Event::warning(Reason::Shrinking, message)).on_fresh_view())
 }
 
 /// Ray's autoscaler and KubeRay would both replace a worker that `workersToDelete` does not name.
-fn tell_autoscaler(cluster: &Ray, leaving: &[&Pod], all: &[&Pod]) -> Option<Step> {
-    let mut after = cluster.clone();
+/// `after` is the cluster with whatever else this write is to change.
+fn tell_autoscaler(cluster: &Ray, mut after: Ray, leaving: &[&Pod], all: &[&Pod]) -> Option<Step> {
     for group in &mut after.cluster_mut()?.worker_group_specs {
         let pod_set = group.pod_set();
         let mut names = group.workers_to_delete().to_vec();
@@ -78,7 +107,7 @@ fn tell_autoscaler(cluster: &Ray, leaving: &[&Pod], all: &[&Pod]) -> Option<Step
     if after == *cluster {
         return None;
     }
-    Some(Step::edit_ray(Action::ScaleDown, cluster, |cluster| *cluster = after))
+    Some(Step::edit_ray(Action::ScaleDown, cluster, |cluster| *cluster = after).on_fresh_view())
 }
 
 /// Ends the reservation of each burst that has no pod, and none to come.

@@ -1,5 +1,6 @@
 //! Why the webhook refuses a write. Each message gives the cause and the fix.
 
+use crate::decide::notice::edits::BadNotice;
 use crate::model::api::{Resources, Target, keys};
 use crate::model::duration::NotADuration;
 use crate::model::podsets::{Fault, Growth};
@@ -69,6 +70,8 @@ pub enum Refusal {
     SelectsDraining(Target),
     #[error("the annotation {key} cannot be read: {0}", key = keys::IDLE_TIMEOUT)]
     UnreadableIdleTimeout(#[from] NotADuration),
+    #[error(transparent)]
+    Notice(#[from] BadNotice),
 }
 
 /// Why Kueue would act on an object that has our queue label.

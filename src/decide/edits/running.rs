@@ -2,9 +2,10 @@
 
 use super::Refusal;
 use super::review::{Review, Transition};
+use crate::decide::notice;
 use crate::model::api::{JobState, Kind, Ray, Role, StartRecord, keys};
 use crate::model::claim::placement::beyond_reservation;
-use crate::model::claim::{Context, suspend};
+use crate::model::claim::{Context, Notice, suspend};
 use crate::model::podsets::{Growth, growth, pod_sets, submitter_set};
 
 fn growth_of_spec(old: &Ray, new: &Ray, context: &Context) -> Vec<Growth> {
@@ -115,6 +116,7 @@ impl Review<'_> {
     pub(super) fn keep_as_it_is(&mut self, old: &Ray) -> Transition {
         self.warn_of_ignored_replicas(old);
         self.warn_of_late_labels(old);
+        self.warnings.extend(notice::edits::late_change(old, &self.object));
         self.restore(old, old.started());
         Transition::Kept
     }
@@ -138,9 +140,27 @@ impl Review<'_> {
             // What the user writes is theirs, even if an adopted object had another value.
             added.node_selector.retain(|key, _| !template.spec.node_selector.contains_key(key));
             added.tolerations.retain(|toleration| !template.spec.tolerations.contains(toleration));
+            if template.spec.has_drain_timeout() {
+                added.drain_timeout = None;
+            }
         });
+        self.tell_new_groups_of_notice(old, &mut started);
         started.added.retain(|name, _| sets.contains(name) || self.object.fault.is_some());
         suspend::place(&mut self.object, &started);
+    }
+
+    /// The other groups were told as the cluster started.
+    fn tell_new_groups_of_notice(&self, old: &Ray, started: &mut StartRecord) {
+        let owner = self.request.parent.unwrap_or(&self.object);
+        if old.kind() == Kind::RayCluster
+            && let Some(length) = Notice::length(owner, owner.queue(), self.context)
+        {
+            for group in self.object.worker_groups() {
+                if old.template(&group.pod_set()).is_none() {
+                    notice::telling_ray::set_drain_timeout_of_new(started, group, length);
+                }
+            }
+        }
     }
 
     fn warn_of_ignored_replicas(&mut self, old: &Ray) {

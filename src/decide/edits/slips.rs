@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::decide::notice;
 use crate::model::api::{Kind, Ray, keys};
 use crate::model::claim::Context;
 use crate::model::podsets::minimums_above_cleanup_pod;
@@ -23,6 +24,7 @@ fn all_slips(ray: &Ray, context: &Context) -> Vec<String> {
     if context.manages(ray) {
         slips.extend(missing_settings(ray, context));
         slips.extend(refused_cleanup_pod(ray, context));
+        slips.extend(notice::edits::slip(ray, context));
     }
     slips
 }

@@ -5,7 +5,7 @@ use super::intent::as_the_user_means_it;
 use super::review::{Review, Transition};
 use super::{Refusal, Request, running, slips, wrapper};
 use crate::decide::activity::{drain, idle};
-use crate::decide::trial;
+use crate::decide::{notice, trial};
 use crate::model::api::{Kind, Marks, Ray, keys};
 use crate::model::claim::Context;
 
@@ -79,6 +79,7 @@ fn review_managed(
     review.refuse_what_kuberay_rejects(managed_before)?;
     review.refuse_bad_bursts(managed_before)?;
     review.refuse_a_flood_of_pods(managed_before)?;
+    notice::edits::check_object(managed_before, &review.object, review.context.config)?;
     review.drop_forged_labels();
     let transition = match managed_before {
         Some(old) => review.update(old)?,

@@ -394,3 +394,66 @@ fn a_group_that_is_appended_to_a_service_counts_toward_the_limit_of_waiting_pods
         stored(Some(&service), &merged(&service, &edit)).unwrap_err().contains("at most 10000")
     );
 }
+
+#[test]
+fn a_notice_that_is_unreadable_or_too_long_is_refused() {
+    for kind in Kind::RAY {
+        let with =
+            |text| annotated(NOTICE, text, ray(kind.name(), spec(json!({"rayVersion": "2.61.0"}))));
+        assert_eq!(created(&with("5m"))["metadata"]["annotations"][NOTICE], "5m");
+        assert_eq!(stored(None, &with("5m")).unwrap().1, "");
+        assert!(stored(None, &with("301s")).unwrap_err().contains("may be at most 5m"));
+        for text in ["soon", "120", "", "0s", "-2m"] {
+            assert!(stored(None, &with(text)).unwrap_err().contains("such as 90s or 2m"), "{text}");
+        }
+        assert!(stored(None, &labelled(keys::QUEUE, Value::Null, with("soon"))).is_ok());
+    }
+    // An admin has lowered the cap since.
+    let old = annotated(NOTICE, "1h", running(plain()));
+    assert_eq!(patched(&old, json!({"spec": {"suspend": true}})).0["spec"]["suspend"], true);
+}
+
+#[test]
+fn a_notice_that_ray_cannot_use_gets_a_warning() {
+    for (version, is_too_old) in [
+        ("2.56.1", true),
+        ("2.9.0", true),
+        ("2.57.0", false),
+        ("3.0.0.dev0", false),
+        ("nightly", false),
+    ] {
+        let cluster =
+            annotated(NOTICE, "2m", ray("RayCluster", spec(json!({"rayVersion": version}))));
+        assert_eq!(stored(None, &cluster).unwrap().1.contains("too old"), is_too_old, "{version}");
+    }
+    let late = json!({"metadata": {"annotations": {NOTICE: "2m"}}});
+    assert!(patched(&running(plain()), late).1.contains("only when its cluster next starts"));
+}
+
+#[test]
+fn a_running_cluster_keeps_what_ray_was_told_and_a_new_group_is_told_too() {
+    let head_env = "/spec/headGroupSpec/template/spec/containers/0/env";
+    let ours = json!({"name": DRAIN_TIMEOUT, "value": "110"});
+    let other = json!({"name": "A", "value": "a"});
+    let with_env = |env: Value| {
+        let mut cluster =
+            annotated(NOTICE, "2m", ray("RayCluster", spec(json!({"suspend": false}))));
+        cluster["spec"]["headGroupSpec"]["template"]["spec"]["containers"][0]["env"] = env;
+        cluster
+    };
+    let record = json!({"claim": "uid", "added": {"head": {"drainTimeout": 110}}}).to_string();
+    let old = annotated(keys::STARTED, &record, with_env(json!([other, ours])));
+    let replaced = |env: Value| stored(Some(&old), &with_env(env)).unwrap().0;
+    assert_eq!(replaced(json!([other])).pointer(head_env), old.pointer(head_env));
+
+    let own = json!([{"name": DRAIN_TIMEOUT, "value": "60"}, other]);
+    let (paused, _) = patched(&replaced(own.clone()), json!({"spec": {"suspend": true}}));
+    assert_eq!(paused.pointer(head_env), Some(&own));
+    let (paused, _) = patched(&old, json!({"spec": {"suspend": true}}));
+    assert_eq!(paused.pointer(head_env), Some(&json!([other])));
+
+    let groups = json!({"spec": {"workerGroupSpecs": [group("workers", 1), group("new", 1)]}});
+    let grown = patched(&old, groups).0["spec"]["workerGroupSpecs"].take();
+    let env = |index: usize| &grown[index]["template"]["spec"]["containers"][0]["env"];
+    assert_eq!((env(0), env(1)), (&Value::Null, &json!([ours])));
+}

@@ -4,6 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::decide::activity::drain;
 use crate::decide::event::{Event, Reason};
+use crate::decide::notice::deadline;
 use crate::decide::why::{Reactivation, UnreadyChecks, Waiter, Why};
 use crate::model::api::{ConditionType, Resources, Workload, keys};
 use crate::model::claim::desired_workload::WorkloadBuilder;
@@ -28,13 +29,16 @@ pub fn events(
             let checks = reservation.core.and_then(unready_checks);
             checks.map(|checks| Event::waiting(Waiter::Object, Why::AdmissionChecks(checks)))
         }
-        Phase::Stopping | Phase::Ending => ending(facts),
+        Phase::Stopping | Phase::Ending => {
+            deadline::stopped_in_time(facts).or_else(|| ending(facts))
+        }
     };
     let events = [
         draining.or(obstacle).or(state),
         missing_priority_class(facts),
         stuck_pods(facts),
         kept_places(facts),
+        deadline::event(facts),
     ];
     (events.into_iter().flatten().collect(), silence.and_then(Deadline::pending))
 }

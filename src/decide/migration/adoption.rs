@@ -92,6 +92,7 @@ fn added_by_kueue(workload: &Workload, template: &Template) -> Placement {
         node_selector: spec.node_selector.clone(),
         tolerations: spec.tolerations.clone(),
         gates: gates.filter(|name| is_added(name)).collect(),
+        drain_timeout: None,
     }
 }
 

@@ -1,6 +1,7 @@
 //! The spec of a RayCluster, which RayJobs and RayServices contain too.
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{Requirements, Role, StringMap, Template, keys};
 
@@ -13,6 +14,9 @@ pub struct ClusterSpec {
     #[serde(default, skip_serializing)]
     pub idle_suspend: bool,
     pub managed_by: Option<String>,
+    /// In a file, a version may have been written as a number.
+    #[serde(default, skip_serializing)]
+    pub ray_version: Value,
     pub head_group_spec: HeadGroup,
     #[serde(default)]
     pub worker_group_specs: Vec<WorkerGroup>,
@@ -158,6 +162,12 @@ impl ClusterSpec {
         let options = self.gcs_fault_tolerance_options.as_ref();
         let standby = options.and_then(|options| options.active_passive_head_options.as_ref());
         standby.is_some_and(|standby| standby.enabled)
+    }
+
+    pub fn templates(&self) -> impl Iterator<Item = (String, &Template)> {
+        let head = (Role::Head.name().to_owned(), &self.head_group_spec.template);
+        let workers = self.worker_group_specs.iter();
+        std::iter::once(head).chain(workers.map(|group| (group.pod_set(), &group.template)))
     }
 
     pub(super) fn templates_mut(&mut self) -> impl Iterator<Item = (String, &mut Template)> {

@@ -56,6 +56,12 @@ pub const IDLE_TIMEOUT: &str = "rayquota.dev/idle-timeout";
 pub const IDLE_SINCE: &str = "rayquota.dev/idle-since";
 /// Annotation on idle RayClusters: when their user was warned of the pause.
 pub const IDLE_WARNED: &str = "rayquota.dev/idle-warned";
+/// Annotation that users set on Ray objects, and admins on LocalQueues: how long evicted pods get to leave.
+pub const EVICTION_NOTICE: &str = "rayquota.dev/eviction-notice";
+/// Annotation on evicted Workloads: when the notice of their last pod ends.
+pub const NOTICE_ENDS: &str = "rayquota.dev/notice-ends";
+/// Finalizer on a RayJob's cluster, while its pods have notice.
+pub const NOTICE_FINALIZER: &str = "rayquota.dev/notice";
 /// Annotation on RayJobs that have ended in a worker cluster: `Succeeded` or `Failed`.
 pub const ENDED: &str = "rayquota.dev/ended";
 /// Annotation on RayServices, which KubeRay copies to their clusters: the value changes with `rayClusterConfig`.
@@ -72,7 +78,7 @@ pub const CLEANUP_FINALIZER: &str = "rayquota.dev/redis-cleanup";
 pub const QUOTA_GATE: &str = "rayquota.dev/quota";
 
 /// The annotations that users may set.
-pub const FOR_USERS: [&str; 2] = [BURST_CLASS, IDLE_TIMEOUT];
+pub const FOR_USERS: [&str; 3] = [BURST_CLASS, EVICTION_NOTICE, IDLE_TIMEOUT];
 /// The labels and annotations that we put on Ray objects, and that a copy of one may carry.
 pub const ON_RAY_OBJECTS: [&str; 19] = [
     AUTOSCALED,
@@ -145,6 +151,8 @@ pub const RAY_INITIALIZING_TIMEOUT: &str = "ray.io/initializing-timeout";
 pub const RAY_FAULT_TOLERANT: &str = "ray.io/ft-enabled";
 pub const RAY_STORAGE_NAMESPACE: &str = "ray.io/external-storage-namespace";
 pub const RAY_IN_PLACE_RESIZE: &str = "ray.io/ippr";
+/// Environment variable: for how many seconds a Ray node runs on after it is told to end.
+pub const RAY_DRAIN_TIMEOUT: &str = "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S";
 pub const DRAIN_FINALIZER: &str = "ray.io/wait-for-job-completion";
 pub const RAY_CLEANUP_FINALIZER: &str = "ray.io/gcs-ft-redis-cleanup-finalizer";
 

@@ -22,6 +22,8 @@ pub struct Meta {
     pub creation_timestamp: Option<Timestamp>,
     #[serde(skip_serializing)]
     pub deletion_timestamp: Option<Timestamp>,
+    #[serde(skip_serializing)]
+    pub deletion_grace_period_seconds: i64,
     pub labels: StringMap,
     pub annotations: StringMap,
     pub finalizers: Vec<String>,

@@ -6,6 +6,7 @@
 mod cluster_spec;
 mod condition;
 mod deletion;
+mod env;
 mod json;
 pub mod keys;
 mod kind;

@@ -17,6 +17,8 @@ pub struct Placement {
     pub node_selector: StringMap,
     pub tolerations: Vec<Toleration>,
     pub gates: Vec<String>,
+    /// For how many seconds Ray drains once its pod is given notice.
+    pub drain_timeout: Option<i64>,
 }
 
 /// The value of the [`STARTED`](super::keys::STARTED) annotation.
@@ -33,6 +35,9 @@ pub struct StartRecord {
     /// We have lowered the `replicas` of this job's cluster until the job is submitted.
     #[serde(default, rename = "atMinimum", skip_serializing_if = "std::ops::Not::not")]
     pub is_held_at_minimum: bool,
+    /// Hashes of the evictions whose workers have notice, and of which the autoscaler has been told.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub told_evictions: Vec<String>,
     /// We have put names in `workersToDelete`, and take them out once those pods are gone.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub named_workers: bool,
@@ -66,6 +71,11 @@ impl Placement {
         for gate in &self.gates {
             spec.add_gate(gate);
         }
+        if let Some(seconds) = self.drain_timeout
+            && let Some(ray) = spec.containers.first_mut()
+        {
+            ray.env.add_drain_timeout(seconds);
+        }
     }
 
     pub fn remove_from(&self, template: &mut Template) {
@@ -77,6 +87,11 @@ impl Placement {
         subtract(&mut spec.node_selector, &self.node_selector);
         spec.tolerations.retain(|toleration| !self.tolerations.contains(toleration));
         spec.scheduling_gates.retain(|gate| !self.gates.contains(&gate.name));
+        if let Some(seconds) = self.drain_timeout
+            && let Some(ray) = spec.containers.first_mut()
+        {
+            ray.env.remove_drain_timeout(seconds);
+        }
     }
 
     /// The part of this placement that `template` does not have already.
@@ -86,6 +101,9 @@ impl Placement {
         subtract(&mut self.node_selector, &template.spec.node_selector);
         self.tolerations.retain(|toleration| !template.spec.tolerations.contains(toleration));
         self.gates.retain(|gate| !template.spec.has_gate(gate));
+        if template.spec.has_drain_timeout() {
+            self.drain_timeout = None;
+        }
         self
     }
 

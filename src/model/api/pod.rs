@@ -1,5 +1,6 @@
 //! The pods of Ray objects, cut down to what accounting and placement read.
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Toleration;
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +29,8 @@ pub struct Pod {
     pub requests: Resources,
     pub ended: bool,
     pub ready: bool,
+    /// The grace period in the pod's own spec.
+    pub grace_seconds: i64,
     /// The pod's scheduling fields. Only a pod with a scheduling gate has them, since only such a
     /// pod can still be placed.
     pub gated: Option<Box<Scheduling>>,
@@ -46,6 +49,14 @@ impl Pod {
     /// Whether the pod may hold a node's resources.
     pub fn is_live(&self) -> bool {
         !self.ended && self.gated.is_none()
+    }
+
+    /// When the pod is killed, if it was deleted with more than its own grace period.
+    pub fn end_of_notice(&self) -> Option<Timestamp> {
+        if self.meta.deletion_grace_period_seconds <= self.grace_seconds {
+            return None;
+        }
+        self.meta.deletion_timestamp
     }
 
     pub fn has_gate(&self, name: &str) -> bool {
@@ -147,6 +158,7 @@ impl From<WholePod> for Pod {
             requests: spec.requests(),
             ended: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
             ready: Condition::holds(&status.conditions, "Ready"),
+            grace_seconds: spec.grace_seconds(),
             gated: Scheduling::if_gated(spec),
         }
     }

@@ -1,8 +1,8 @@
 //! One kind of pod in a Workload, and how many of it there are.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Resources, Role, Template, TopologyRequest, keys};
+use super::{PodSpec, Resources, Role, Template, TopologyRequest, keys};
 
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -11,8 +11,20 @@ pub struct PodSet {
     pub name: String,
     pub count: u32,
     pub min_count: Option<u32>,
+    #[serde(deserialize_with = "without_env")]
     pub template: Template,
     pub topology_request: Option<TopologyRequest>,
+}
+
+/// Only the Workloads that others have made have an `env`.
+fn without_env<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Template, D::Error> {
+    let mut template = Template::deserialize(deserializer)?;
+    if template.spec.has_env() {
+        let mut spec = PodSpec::clone(&template.spec);
+        spec.forget_env();
+        template.spec = spec.into();
+    }
+    Ok(template)
 }
 
 impl PodSet {

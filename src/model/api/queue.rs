@@ -45,6 +45,9 @@ pub struct LocalQueue {
     /// The text of the idle-timeout annotation, which may not be a valid duration.
     #[serde(skip)]
     pub idle_timeout: Option<String>,
+    /// The text of the eviction-notice annotation, likewise.
+    #[serde(skip)]
+    pub eviction_notice: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -243,6 +246,7 @@ impl Setting {
             Kind::LocalQueue => Self::LocalQueue(LocalQueue {
                 uid: meta.uid.clone(),
                 idle_timeout: meta.annotation(keys::IDLE_TIMEOUT).map(str::to_owned),
+                eviction_notice: meta.annotation(keys::EVICTION_NOTICE).map(str::to_owned),
                 ..decode_field(spec)?
             }),
             Kind::Cohort => Self::Cohort(decode_field(spec)?),

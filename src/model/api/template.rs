@@ -8,8 +8,12 @@ use k8s_openapi::api::core::v1::Toleration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::env::Env;
 use super::shared::{Pooled, ValuePool};
 use super::{Meta, Quantity, Resources, Shared, StringMap, is_default};
+
+/// What Kubernetes gives a pod that names no `terminationGracePeriodSeconds`.
+const DEFAULT_GRACE_SECONDS: i64 = 30;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub struct Template {
@@ -48,6 +52,8 @@ pub struct PodSpec {
     pub restart_policy: String,
     pub host_network: bool,
     pub volumes: Vec<Volume>,
+    #[serde(skip_serializing)]
+    pub termination_grace_period_seconds: Option<i64>,
 }
 
 /// A volume's other sources are left out, since only a claim limits where a pod can run.
@@ -81,6 +87,7 @@ pub struct Container {
     pub resources: Requirements,
     pub restart_policy: String,
     pub ports: Vec<Port>,
+    pub env: Env,
 }
 
 #[serde_with::apply(_ => #[serde(skip_serializing_if = "is_default")])]
@@ -177,6 +184,27 @@ impl PodSpec {
         for container in self.init_containers.iter_mut().chain(&mut self.containers) {
             container.ports.retain(|port| self.host_network || port.host_port > Some(0));
         }
+        self.forget_env();
+    }
+
+    /// No Workload may get what we keep of an `env`, which is not a valid one.
+    pub fn forget_env(&mut self) {
+        for container in self.init_containers.iter_mut().chain(&mut self.containers) {
+            container.env = Env::default();
+        }
+    }
+
+    pub fn has_env(&self) -> bool {
+        self.all_containers().any(|container| !is_default(&container.env))
+    }
+
+    /// Whether Ray's container, which is the first, is told for how long to drain.
+    pub fn has_drain_timeout(&self) -> bool {
+        self.containers.first().is_some_and(|ray| ray.env.has_drain_timeout())
+    }
+
+    pub fn grace_seconds(&self) -> i64 {
+        self.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS)
     }
 
     pub fn all_containers(&self) -> impl Iterator<Item = &Container> {

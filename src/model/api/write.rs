@@ -107,6 +107,13 @@ impl Write {
         Self::guarded(Verb::Delete, kind, meta, body)
     }
 
+    /// A later deletion that names no grace period, as KubeRay's do, leaves this one as it is.
+    pub fn delete_with_grace(pod: &Pod, seconds: i64) -> Self {
+        let mut write = Self::delete(Kind::Pod, &pod.meta);
+        write.body["gracePeriodSeconds"] = seconds.into();
+        write
+    }
+
     fn guarded(verb: Verb, kind: Kind, meta: &Meta, body: Value) -> Self {
         let basis = Some((meta.uid.clone(), meta.version()));
         Self { verb, target: Target::for_object(kind, meta), body, basis }

@@ -197,6 +197,7 @@ fn likeness_at_rest(burst: &Workload, pods: &[&Pod]) -> Option<Likeness> {
         && burst.is_admitted()
         && !burst.is_revoked()
         && burst.is_guarded()
+        && burst.meta.annotation(keys::NOTICE_ENDS).is_none()
         && burst.meta.label(keys::CLAIM).is_some()
         && burst.meta.is_owned_by_its_namespace()
         && burst.true_condition(ConditionType::PODS_READY).is_some();

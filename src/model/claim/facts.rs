@@ -1,6 +1,6 @@
 //! A claim at one moment, read once for all the rules.
 
-use super::{Account, Cause, Claim, Context, Demand, Phase, Pods, Reservation, Subject};
+use super::{Account, Cause, Claim, Context, Demand, Notice, Phase, Pods, Reservation, Subject};
 use crate::model::api::{ClusterQueueSpec, Ray, Workload};
 
 pub struct Facts<'a> {
@@ -10,6 +10,8 @@ pub struct Facts<'a> {
     pub reservation: Reservation<'a>,
     pub pods: Pods<'a>,
     pub demand: Demand<'a>,
+    /// The notice that its pods get if they are evicted.
+    pub notice: Option<Notice>,
     /// Why the claim's pods must stop, if they must.
     pub cause: Option<Cause<'a>>,
     pub phase: Phase,
@@ -20,13 +22,14 @@ impl<'a> Facts<'a> {
         let subject = Subject::read(claim, context);
         let reservation = Reservation::read(claim);
         let pods = Pods::read(claim, &subject, context);
-        let cause = Cause::find(claim, &subject, &reservation, context);
+        let notice = Notice::read(claim, &subject, &reservation, context);
+        let cause = Cause::find(claim, &subject, &reservation, notice, context);
         let is_stopping = cause.is_some();
         let account = Account::read(claim, &reservation, context);
         let demand =
             Demand::new(account, claim, &subject, &reservation, &pods, is_stopping, context);
         let phase = Phase::read(claim, &subject, &reservation, &pods, is_stopping, context);
-        Self { claim, context, subject, reservation, pods, demand, cause, phase }
+        Self { claim, context, subject, reservation, pods, demand, notice, cause, phase }
     }
 
     /// The spec of the ClusterQueue in which the core has its quota.

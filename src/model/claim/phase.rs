@@ -1,7 +1,9 @@
 //! Where a claim is in its life, and why it must stop if it must.
 
 use super::placement::beyond_reservation;
-use super::{Claim, Context, Pods, Reservation, Subject, desired_workload, suspend};
+use super::{
+    Claim, Context, Notice, Pods, Reservation, Subject, TimeLimit, desired_workload, suspend,
+};
 use crate::model::api::{Condition, Ray, Role, Workload};
 use crate::model::podsets::{Fingerprint, Growth, pod_sets};
 
@@ -71,6 +73,8 @@ fn has_remains_of_a_run(claim: &Claim, pods: &Pods, context: &Context) -> bool {
 pub enum Cause<'a> {
     Evicted(&'a Condition),
     WorkloadDeleted,
+    /// The notice before its time limit has begun.
+    TimeLimit(TimeLimit),
     /// The RayJob is suspended, and its cluster has yet to follow.
     JobSuspended,
     Outgrown(Growth),
@@ -81,6 +85,7 @@ impl<'a> Cause<'a> {
         claim: &Claim,
         subject: &Subject,
         reservation: &Reservation<'a>,
+        notice: Option<Notice>,
         context: &Context,
     ) -> Option<Self> {
         reservation.core?;
@@ -89,6 +94,11 @@ impl<'a> Cause<'a> {
         }
         if reservation.is_deleted() {
             return Some(Self::WorkloadDeleted);
+        }
+        if let Some(limit) = notice.and_then(|notice| notice.time_limit)
+            && limit.notice_begins <= context.now
+        {
+            return Some(Self::TimeLimit(limit));
         }
         if subject.is_suspending() {
             return Some(Self::JobSuspended);

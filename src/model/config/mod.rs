@@ -37,6 +37,8 @@ pub struct Config {
     pub stuck_pod_timeout: SignedDuration,
     #[serde(deserialize_with = "positive_duration")]
     pub drain_silence_timeout: SignedDuration,
+    #[serde(deserialize_with = "positive_duration")]
+    pub max_eviction_notice: SignedDuration,
     pub kuberay: Operator,
 }
 
@@ -90,6 +92,7 @@ impl Default for Config {
             redis_cleanup: RedisCleanup::default(),
             stuck_pod_timeout: SignedDuration::from_mins(10),
             drain_silence_timeout: SignedDuration::from_hours(1),
+            max_eviction_notice: SignedDuration::from_mins(5),
             kuberay: Operator::default(),
         }
     }

@@ -11,6 +11,7 @@ mod excuses;
 mod kubernetes;
 mod kueue;
 mod mishaps;
+mod notice_tests;
 mod promises;
 mod server;
 mod users;
@@ -66,11 +67,15 @@ impl Simulation {
         ] {
             server.create(object, Actor::System).unwrap();
         }
+        let mut users = Users::default();
+        if seed % 3 == 1 && !RARE_SEEDS.contains(&seed) {
+            users.notices = Some(Rng::with_seed(seed.rotate_left(32)));
+        }
         Self {
             random: Rng::with_seed(seed),
             controller: Controller::start(&mut server),
             server,
-            users: Users::default(),
+            users,
             kueue: Kueue::default(),
             mishaps: Mishaps::new(seed, !RARE_SEEDS.contains(&seed)),
         }
@@ -184,7 +189,7 @@ fn every_history_keeps_the_five_promises() {
         Some(seed) => vec![seed],
         None => (0..number("HISTORIES").unwrap_or(HISTORIES)).chain(RARE_SEEDS).collect(),
     };
-    let [refusals, partial_grants, evicted_bursts] = [0; 3].map(AtomicUsize::new);
+    let [refusals, partial_grants, evicted_bursts, notices] = [0; 4].map(AtomicUsize::new);
     let hash = AtomicU64::new(0);
     let run = |seed: &u64| {
         let mut simulation = Simulation::new(*seed);
@@ -193,6 +198,7 @@ fn every_history_keeps_the_five_promises() {
         refusals.fetch_add(simulation.server.refusals, Ordering::Relaxed);
         partial_grants.fetch_add(simulation.server.auditor.partial_grants, Ordering::Relaxed);
         evicted_bursts.fetch_add(simulation.server.auditor.evicted_bursts, Ordering::Relaxed);
+        notices.fetch_add(simulation.server.auditor.noticed.len(), Ordering::Relaxed);
         hash.fetch_add(simulation.server.history.finish(), Ordering::Relaxed);
         outcome.is_err().then_some(*seed)
     };
@@ -208,6 +214,7 @@ fn every_history_keeps_the_five_promises() {
     assert!(failed.is_empty(), "replay with SEED set to one of {failed:?}");
     let summarized = controller::SUMMARIZED.load(Ordering::Relaxed);
     assert!(seeds.len() < HISTORIES as usize || summarized > 0, "no summary left a burst out");
+    assert!(seeds.len() < HISTORIES as usize || notices.into_inner() > 0, "no pod got notice");
     let mishaps = [refusals, partial_grants, evicted_bursts].map(AtomicUsize::into_inner);
     assert!(seeds.len() < LONG_RUN || !mishaps.contains(&0), "too few: {mishaps:?}");
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 use support::audit::{self, CLAIM, Peaks, Terms, claim_of};
+use support::stand_in::kubelet::notice_of;
 use support::stand_in::{
     Scene, has_condition, is_owned_by, is_terminating, items, label, name, text,
 };
@@ -22,6 +23,8 @@ pub struct Auditor {
     wedged: BTreeSet<String>,
     pub partial_grants: usize,
     pub evicted_bursts: usize,
+    /// Pods that were given notice, by UID.
+    pub noticed: BTreeSet<String>,
 }
 
 pub fn uid(object: &Value) -> &str {
@@ -98,6 +101,9 @@ impl Auditor {
                 "Harmless: {} was stopped for no reason",
                 name(old)
             );
+        }
+        if notice_of(new).is_some() {
+            self.noticed.insert(uid(new).to_owned());
         }
         if let Some(old) = old.filter(|_| is_burst(new)) {
             let turns = |condition| !has_condition(old, condition) && has_condition(new, condition);

@@ -5,6 +5,7 @@ use std::hash::{DefaultHasher, Hash};
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
+use support::stand_in::kubelet::notice_of;
 use support::stand_in::{Op, is_terminating, items, label, merged, name, push, text};
 
 use super::NAMESPACE;
@@ -112,7 +113,13 @@ impl Server {
         let old = self.objects.get(&key_of(&object)).ok_or("gone")?;
         let mut new = self.admit(Some(old), object, actor)?;
         new["status"] = old["status"].clone();
-        for field in ["uid", "resourceVersion", "creationTimestamp", "deletionTimestamp"] {
+        for field in [
+            "uid",
+            "resourceVersion",
+            "creationTimestamp",
+            "deletionTimestamp",
+            "deletionGracePeriodSeconds",
+        ] {
             new["metadata"][field] = old["metadata"][field].clone();
         }
         new["metadata"]["generation"] = (old["metadata"]["generation"].as_i64().unwrap()
@@ -128,17 +135,32 @@ impl Server {
 
     /// `finalizer` is the garbage collector's, for foreground or orphan deletion.
     pub fn delete(&mut self, key: &Key, finalizer: Option<&str>, actor: Actor) {
-        let Some(mut object) =
-            self.objects.get(key).filter(|object| !is_terminating(object)).cloned()
-        else {
-            return;
-        };
+        self.delete_within(key, finalizer, None, actor);
+    }
+
+    /// Only a deletion that names a shorter grace period changes a pod that is terminating already.
+    fn delete_within(
+        &mut self,
+        key: &Key,
+        finalizer: Option<&str>,
+        grace: Option<i64>,
+        actor: Actor,
+    ) {
+        let Some(mut object) = self.objects.get(key).cloned() else { return };
         let is_graceful = key.0 == Kind::Pod
             && object["spec"]["nodeName"].is_string()
             && object["status"]["phase"] != "Succeeded";
-        object["metadata"]["deletionTimestamp"] = self.stamp(if is_graceful { 30 } else { 0 });
-        for finalizer in finalizer.into_iter().chain(is_graceful.then_some(GRACE)) {
-            push(&mut object["metadata"]["finalizers"], finalizer.into());
+        if !is_terminating(&object) {
+            for finalizer in finalizer.into_iter().chain(is_graceful.then_some(GRACE)) {
+                push(&mut object["metadata"]["finalizers"], finalizer.into());
+            }
+        } else if grace.is_none() || grace >= notice_of(&object) {
+            return;
+        }
+        let seconds = if is_graceful { grace.unwrap_or(30) } else { 0 };
+        object["metadata"]["deletionTimestamp"] = self.stamp(seconds);
+        if is_graceful {
+            object["metadata"]["deletionGracePeriodSeconds"] = grace.into();
         }
         self.store(object, actor);
     }
@@ -298,7 +320,9 @@ impl Server {
             return Reply::Outdated;
         };
         match write.verb {
-            Verb::Delete => self.delete(&key, None, actor),
+            Verb::Delete => {
+                self.delete_within(&key, None, write.body["gracePeriodSeconds"].as_i64(), actor)
+            }
             Verb::MergeStatus => self.store(merged(&object, &write.body), actor),
             Verb::JsonPatch => {
                 json_patch::patch(

@@ -17,6 +17,8 @@ use crate::model::config::CleanupPlacement;
 #[derive(Default)]
 pub struct Users {
     manifests: BTreeMap<Key, Value>,
+    /// Draws the objects that ask for notice, if any do. It is apart from the history's own.
+    pub notices: Option<Rng>,
 }
 
 fn pick(server: &Server, random: &mut Rng, kinds: &[Kind]) -> Option<Value> {
@@ -95,6 +97,11 @@ impl Users {
             6 => labelled(QUEUE, Value::Null, merged(&object, &json!({"spec": {"suspend": null}}))),
             _ => object,
         };
+        if !object["metadata"]["labels"][QUEUE].is_null()
+            && self.notices.as_mut().is_some_and(|random| random.u32(0..4) > 0)
+        {
+            object = annotated(NOTICE, "2m", object);
+        }
         let prefix =
             if object["metadata"]["labels"][QUEUE].is_null() { "bystander" } else { "ray" };
         object = merged(
@@ -227,6 +234,6 @@ fn set_quota(server: &mut Server, cpu: &str) {
     server.update(queue_with_gpus("queue", cpu), Actor::User).unwrap();
 }
 
-fn end_jobs(server: &mut Server, outcome: &str) {
+pub fn end_jobs(server: &mut Server, outcome: &str) {
     server.update(annotated(OUTCOME, outcome, server.namespace().clone()), Actor::User).unwrap();
 }

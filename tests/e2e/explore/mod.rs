@@ -6,6 +6,7 @@
 mod actors;
 mod ledger;
 mod losses;
+mod notices;
 mod objects;
 mod run;
 mod site;
@@ -64,6 +65,9 @@ async fn generated_sites_pass_every_check(case: &Case) {
         let (began, mut random) = (Instant::now(), Rng::with_seed(seed));
         let mut site = Site::draw(&mut random);
         site.is_trial = integration == Integration::Rayquota && seed % 4 == 3;
+        if integration == Integration::Rayquota {
+            site.notices = notices::Notices::draw(seed);
+        }
         let mut steps = steps::draw(&mut random, &site);
         if let Some(chosen) = numbers("EXPLORE_STEPS") {
             steps = steps::only(&steps, |number| chosen.contains(&(number as u64)));
@@ -142,8 +146,9 @@ fn report(seed: u64, site: &Site, Outcome { steps, lines, faults }: &Outcome) {
     let found: Vec<String> =
         faults.iter().map(|(check, found)| format!("  {check}: {found}")).collect();
     eprintln!(
-        "Seed {seed} failed\n{}\nThe site\n{site}The history\n{}",
+        "Seed {seed} failed\n{}\nThe site\n{site}  {}\nThe history\n{}",
         found.join("\n"),
+        site.notices,
         lines.join("\n")
     );
     eprintln!("To replay it: hack/explore.sh --steps {} {seed}", numbers.join(","));

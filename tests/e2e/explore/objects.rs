@@ -122,6 +122,7 @@ impl RayObject {
         if let Some(class) = self.burst_class {
             object = annotated("rayquota.dev/burst-priority-class", class, object);
         }
+        object = site.notices.on_object(object);
         // KubeRay would wait for five minutes for a cleanup that cannot run.
         annotated("ray.io/gcs-ft-deletion-timeout", "8", object)
     }

@@ -264,6 +264,8 @@ impl<'a> Run<'a> {
         let states = self.states(&RECORDED);
         let losses = losses::check(&states, self.stage.site, &self.actors.journal);
         self.note("No loss without a cause", losses);
+        let given = self.stage.site.notices.check(&states, &self.actors.journal);
+        self.note("Notice is given", given.map(|pods| eprintln!("{pods} pods got notice")));
         self.note("Harmless", check_others_are_untouched(&states));
 
         excuse_cleanup_of_suspended_clusters(case);

@@ -38,6 +38,7 @@ pub struct Site {
     pub deletes_finished_workloads: bool,
     pub limit_range: Option<LimitRange>,
     pub has_next_gates: bool,
+    pub notices: super::notices::Notices,
 }
 
 /// The nodes of one flavor.
@@ -169,6 +170,7 @@ impl Site {
             deletes_finished_workloads: one_in(random, 3),
             limit_range: one_in(random, 3).then(|| pick(random, &limit_ranges)),
             has_next_gates: random.bool(),
+            notices: Default::default(),
         }
     }
 

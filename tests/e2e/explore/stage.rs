@@ -90,7 +90,8 @@ impl<'a> Stage<'a> {
         for index in 0..site.queues.len() {
             let queue = queue_name(&case.name, index);
             for namespace in [case, others] {
-                namespace.create(kueue("LocalQueue", &queue, json!({"clusterQueue": queue}))).await;
+                let local = kueue("LocalQueue", &queue, json!({"clusterQueue": queue}));
+                namespace.create(site.notices.on_queue(local)).await;
             }
             until("an active queue", async || {
                 let stored = case.stack.mirror.get("ClusterQueue", "", &queue).unwrap_or_default();

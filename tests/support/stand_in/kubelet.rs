@@ -4,6 +4,20 @@ use serde_json::{Value, json};
 
 use super::*;
 
+/// How long a pod that has notice takes to save its work.
+const SECONDS_TO_SAVE: i64 = 3;
+
+/// The grace period that the pod was deleted with, if that is longer than its own.
+pub fn notice_of(pod: &Value) -> Option<i64> {
+    let own = pod["spec"]["terminationGracePeriodSeconds"].as_i64().unwrap_or(30);
+    pod["metadata"]["deletionGracePeriodSeconds"].as_i64().filter(|grace| *grace > own)
+}
+
+fn is_saving(scene: &Scene, pod: &Value) -> bool {
+    let deadline = &pod["metadata"]["deletionTimestamp"];
+    notice_of(pod).is_some_and(|notice| !scene.is_past(deadline, &json!(SECONDS_TO_SAVE - notice)))
+}
+
 pub fn run(scene: &Scene, pod: &Value) -> Vec<Op> {
     let holds = |what: &str| scene.control(HOLD).contains(what);
     let enter = |phase: &str| {
@@ -21,6 +35,7 @@ pub fn run(scene: &Scene, pod: &Value) -> Vec<Op> {
         {
             Vec::new()
         }
+        _ if is_saving(scene, pod) => Vec::new(),
         _ if is_terminating(pod) => vec![Op::Remove(pod.clone())],
         _ if !items(&pod["spec"]["schedulingGates"]).is_empty() => Vec::new(),
         _ if pod["spec"]["nodeName"].is_null() && holds("binding") => Vec::new(),

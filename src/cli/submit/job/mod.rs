@@ -5,13 +5,14 @@ mod quoting;
 mod shape;
 mod working_dir;
 
-use anyhow::{Context as _, bail};
+use anyhow::{Context as _, bail, ensure};
 use clap::Args;
 use serde_json::{Value, json};
 
 use crate::model::api::names::is_dns_label;
 use crate::model::api::{Kind, Ray, SubmissionMode, difference, items, keys};
 use crate::model::claim::suspend;
+use crate::model::duration;
 use cleanup::Cleanup;
 use shape::Shape;
 
@@ -32,6 +33,9 @@ pub struct Flags {
     /// Start on --min-workers, and take the other workers at this WorkloadPriorityClass while there is room
     #[arg(long, value_name = "NAME")]
     burst_priority_class: Option<String>,
+    /// How long its pods get to save their work when they are evicted, such as 2m [default: the queue's]
+    #[arg(long, value_name = "DURATION", value_parser = notice)]
+    eviction_notice: Option<String>,
     /// How often a failed submitter pod is tried again
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(i32).range(0..))]
     submitter_backoff_limit: Option<i32>,
@@ -42,6 +46,11 @@ pub struct Flags {
     shape: Shape,
     #[command(flatten, next_help_heading = "When the job ends [default: the cluster is deleted]")]
     cleanup: Cleanup,
+}
+
+fn notice(text: &str) -> anyhow::Result<String> {
+    ensure!(duration::parse(text).is_ok(), "give a second or more, with a unit, such as 90s or 2m");
+    Ok(text.to_owned())
 }
 
 /// What was read from the user's files.
@@ -247,7 +256,6 @@ fn overrides(flags: &Flags, name: &str, queue_label: &str) -> Value {
         "metadata": {
             "name": name,
             "labels": {keys::SUBMITTED: "true", queue_label: flags.queue, keys::PRIORITY_CLASS: flags.priority_class},
-            "annotations": flags.burst_priority_class.as_ref().map(|class| json!({keys::BURST_CLASS: class})),
         },
         "spec": {
             "entrypoint": entrypoint,
@@ -255,6 +263,14 @@ fn overrides(flags: &Flags, name: &str, queue_label: &str) -> Value {
         },
     });
     crate::model::api::drop_nulls(&mut patch);
+    for (key, flag) in [
+        (keys::BURST_CLASS, &flags.burst_priority_class),
+        (keys::EVICTION_NOTICE, &flags.eviction_notice),
+    ] {
+        if let Some(value) = flag {
+            patch["metadata"]["annotations"][key] = value.as_str().into();
+        }
+    }
     patch
 }
 

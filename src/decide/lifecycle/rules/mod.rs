@@ -19,6 +19,7 @@ pub mod tests;
 use crate::decide::bursts::{growth, shrinking, upkeep, waiting};
 use crate::decide::migration::adoption;
 use crate::decide::multikueue::rules as multikueue;
+use crate::decide::notice::{deadline, rules as notice};
 use crate::decide::outcome::Outcome;
 use crate::decide::trial::rules as trial;
 use crate::model::claim::Facts;
@@ -43,6 +44,9 @@ const RULES: &[Rule] = table! {
     MANAGED              => adoption::guard_reservation,
     MANAGED              => adoption::record_start,
     ALWAYS               => gates::ungate_cleanup_pods,
+    MANAGED              => notice::give_notice,
+    MANAGED              => notice::shorten_notice,
+    ALWAYS               => notice::let_cluster_go,
     ALWAYS               => housekeeping::end_drain,
     ALWAYS               => job::apply_policy_after_stop,
     MANAGED              => service::park_timeout,
@@ -74,6 +78,7 @@ const RULES: &[Rule] = table! {
     &[Stopping, Ending]  => releasing::release,
     MANAGED              => releasing::reclaim,
     // Keeping Kueue informed, and tidying up.
+    MANAGED              => deadline::record_deadline,
     &[Running]           => running::report_readiness,
     &[Running]           => waiting::report_waiting_workers,
     &[Running, Stopping] => multikueue::report_worker,
@@ -99,5 +104,5 @@ struct Rule {
 /// What each rule of the claim's phase comes to, by name.
 pub fn apply<'a>(facts: &'a Facts) -> impl Iterator<Item = (&'static str, Outcome)> + 'a {
     let rules = RULES.iter().filter(|rule| rule.phases.contains(&facts.phase));
-    rules.map(|rule| (rule.name, (rule.apply)(facts)))
+    rules.map(|rule| (rule.name, notice::hold_back(facts, (rule.apply)(facts))))
 }

@@ -1,6 +1,7 @@
 //! Giving quota back: pod by pod as they leave, and the reservation itself after the last.
 
 use crate::decide::event::{Event, Reason};
+use crate::decide::notice::rules::awaits_deactivation;
 use crate::decide::step::{Action, Step};
 use crate::decide::workloads::{
     discard, finish, finish_if_out_of_sync, requeue, stays_deactivated, withdraw,
@@ -67,7 +68,7 @@ fn reclaim_from(Facts { claim, demand, .. }: &Facts, shares: &[Share]) -> Option
 pub fn release(facts @ Facts { reservation, pods, demand, .. }: &Facts) -> Option<Step> {
     let core = reservation.core?;
     let is_needed = !pods.present.is_empty() || demand.shares.iter().any(|share| share.needed > 0);
-    if is_needed || !reservation.waiting_cores.is_empty() {
+    if is_needed || !reservation.waiting_cores.is_empty() || awaits_deactivation(facts) {
         return None;
     }
     let step = match reservation.inherited.last() {

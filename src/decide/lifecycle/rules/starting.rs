@@ -2,6 +2,7 @@
 
 use crate::decide::event::{Event, Reason};
 use crate::decide::multikueue::rules::refuse_undispatched;
+use crate::decide::notice::telling_ray::set_drain_timeouts;
 use crate::decide::step::{Action, Step};
 use crate::decide::workloads::deactivate;
 use crate::model::api::{PodSet, Ray, Role, StartRecord, Workload, keys};
@@ -66,9 +67,10 @@ fn resume(
     })))
 }
 
-/// What to add to each of the object's templates: the placement of its PodSet, or our gates.
+/// What to add to each of the object's templates: the placement of its PodSet or our gates, and for how
+/// long Ray may drain.
 fn place_templates(
-    Facts { claim, reservation, context, .. }: &Facts,
+    Facts { claim, reservation, notice, context, .. }: &Facts,
     ray: &Ray,
 ) -> Result<StartRecord, placement::Error> {
     let mut started = StartRecord { claim: claim.id.uid.clone(), ..StartRecord::default() };
@@ -89,6 +91,9 @@ fn place_templates(
     }
     for set in gated.iter().filter(|set| ray.template(set).is_some()) {
         started.gate(set).labels.set(keys::CLAIM, &claim.id.uid);
+    }
+    if let Some(notice) = notice {
+        set_drain_timeouts(&mut started, ray, notice.length);
     }
     Ok(started)
 }

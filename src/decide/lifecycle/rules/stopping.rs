@@ -3,9 +3,10 @@
 use jiff::SignedDuration;
 
 use crate::decide::event::{Event, Reason};
+use crate::decide::notice::grace;
 use crate::decide::outcome::Outcome;
 use crate::decide::step::{Action, Step};
-use crate::model::api::{Kind, Pod, Ray, Role, Write, keys};
+use crate::model::api::{Pod, Ray, Role, keys};
 use crate::model::claim::{Cause, Deadline, Facts, suspend};
 
 /// How long KubeRay gets to remove an evicted object's pods before we do. It ignores `suspend` on
@@ -18,6 +19,11 @@ pub fn stop(facts @ Facts { cause, .. }: &Facts) -> Option<Outcome> {
         Cause::Evicted(eviction) => Event::evicted(eviction),
         Cause::WorkloadDeleted => {
             Event::warning(Reason::Stopped, "Stopping, because its Workload was deleted")
+        }
+        Cause::TimeLimit(limit) => {
+            let message =
+                format!("Stopping ahead of its time limit, which ends at {:.0}", limit.ends);
+            Event::warning(Reason::Stopped, message)
         }
         Cause::JobSuspended => {
             Event::normal(Reason::Stopped, "Stopping the cluster of the suspended job")
@@ -82,7 +88,7 @@ pub fn delete_stray_pods(
         Role::Submitter => is_overdue || !subject.deletes_submitter(),
         Role::Head | Role::Worker => is_overdue || !has_cluster(pod),
     });
-    let deletions = stray.map(|pod| Write::delete(Kind::Pod, &pod.meta));
+    let deletions = stray.map(|pod| grace::deletion(facts, pod));
     Step::batch(Action::DeletePods, deletions).map(Step::on_fresh_view)
 }
 

@@ -10,6 +10,7 @@ mod growth;
 mod housekeeping;
 mod job;
 mod multikueue;
+mod notice;
 mod outcome;
 mod queueing;
 mod releasing;

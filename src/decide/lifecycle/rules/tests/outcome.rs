@@ -48,6 +48,9 @@ fn write_lines(scene: &Scene, write: &Write) -> Vec<String> {
     let Write { verb, target, body, .. } = write;
     let before = scene.find(target.kind, &target.name).cloned().unwrap_or(json!({}));
     let (verb, after) = match verb {
+        Verb::Delete if body["gracePeriodSeconds"].is_number() => {
+            return vec![format!("delete {target} within {}s", body["gracePeriodSeconds"])];
+        }
         Verb::Delete => return vec![format!("delete {target}")],
         Verb::Create => ("create", merged(body, &json!({"metadata": {"name": null}}))),
         Verb::MergePatch | Verb::MergeStatus => ("patch", merged(&before, body)),

@@ -161,6 +161,15 @@ impl Scene {
         self.edit(name, json!({"metadata": {"deletionTimestamp": self.now}}))
     }
 
+    /// A pod that was deleted with this grace period, and is still there.
+    pub fn leaving(&self, name: &str, seconds: i64) -> Self {
+        let end = self.later(seconds).now;
+        self.edit(
+            name,
+            json!({"metadata": {"deletionTimestamp": end, "deletionGracePeriodSeconds": seconds}}),
+        )
+    }
+
     pub fn without(&self, name: &str) -> Self {
         let mut scene = self.clone();
         scene.objects.remove(name).unwrap_or_else(|| panic!("the scene has no {name:?}"));
@@ -360,6 +369,9 @@ impl Scene {
     /// As the API server would store the write.
     pub fn written(&self, Write { verb, target, body, .. }: &Write) -> Self {
         let name = &target.name;
+        if let Some(seconds) = body["gracePeriodSeconds"].as_i64() {
+            return self.leaving(name, seconds);
+        }
         let scene = match verb {
             Verb::Create => self.add(body.clone()),
             Verb::Delete => self.terminating(name),

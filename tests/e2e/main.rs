@@ -141,7 +141,6 @@ fn all_tests() -> (Vec<Test>, Vec<(&'static str, Vec<Test>)>) {
                 kueue::tests,
                 tenants::tests_of_kueues_scheduler,
                 topology::tests,
-                notice::tests_of_time_limits,
                 neighbours::tests_of_kueue_and_kuberay,
                 migration::tests,
                 trial::tests_beside_the_built_in,

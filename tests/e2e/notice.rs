@@ -17,12 +17,8 @@ pub fn tests() -> Vec<Test> {
         a_job_that_fails_during_its_notice_runs_again,
         optional_workers_get_their_queues_notice,
         a_deletion_is_not_delayed_and_cuts_a_notice_short,
+        it_ends_at_the_time_limit,
     ]
-}
-
-/// They take as long as their limit.
-pub fn tests_of_time_limits() -> Vec<Test> {
-    tests![it_ends_at_the_time_limit]
 }
 
 fn with_notice(object: Value) -> Value {
@@ -152,22 +148,38 @@ async fn a_deletion_is_not_delayed_and_cuts_a_notice_short(case: &Case) {
     case.runs(3000).await;
 }
 
+/// Makes the only Workload look as if it had been admitted so many seconds ago.
+async fn has_run_for(case: &Case, seconds: i64) {
+    let since = format!("{:.0}", jiff::Timestamp::now() - jiff::SignedDuration::from_secs(seconds));
+    until("the admission moved", async || {
+        let workload = case.only("Workload").await;
+        let conditions = items(&workload["status"]["conditions"]);
+        let index =
+            conditions.iter().position(|condition| condition["type"] == "Admitted").unwrap();
+        let path = format!("/status/conditions/{index}");
+        let patch = json!([
+            {"op": "test", "path": format!("{path}/type"), "value": "Admitted"},
+            {"op": "replace", "path": format!("{path}/lastTransitionTime"), "value": since},
+        ]);
+        case.try_patch("Workload", &format!("{}/status", name(&workload)), patch).await
+    })
+    .await;
+}
+
 async fn it_ends_at_the_time_limit(case: &Case) {
-    let mut cluster = with_workers(0);
-    cluster["headGroupSpec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 1.into();
-    let job = annotated(NOTICE, "10s", ray("RayJob", cluster));
-    case.create(labelled("kueue.x-k8s.io/max-exec-time-seconds", "30", job)).await;
-    let admitted = case.has_condition("Admitted", "True").await;
+    let job = with_notice(ray("RayJob", plain()));
+    case.create(labelled("kueue.x-k8s.io/max-exec-time-seconds", "3600", job)).await;
+    case.runs(2500).await;
+    case.hold("termination").await;
+    has_run_for(case, 3490).await;
+    let ends_in_time = |pod: &Value| notice_of(pod).is_some_and(|seconds| seconds <= 110);
+    for pod in case.has_pods(2, "noticed", ends_in_time).await {
+        let_go(case, &pod).await;
+    }
+    case.hold("").await;
     case.has_event("Stopped", "It has stopped ahead of its time limit").await;
     case.reaches(0, 0).await;
+    has_run_for(case, 3600).await;
     case.has_event("Waiting", "to queue it again, set spec.suspend").await;
-
-    let second = |time: &Value| text(time).parse::<jiff::Timestamp>().unwrap().as_second();
-    let history = case.history().await;
-    let (head, _) = history.iter().find(|(object, _)| notice_of(object).is_some()).unwrap();
-    assert!(
-        second(&head["metadata"]["deletionTimestamp"])
-            <= second(&admitted["lastTransitionTime"]) + 30
-    );
-    assert_eq!(case.deleted_pods().await.len(), 2, "one head and one submitter");
+    assert_eq!(case.deleted_pods().await.len(), 3, "it never started again");
 }

@@ -45,6 +45,21 @@ pub struct Node {
     pub stayed: Option<Duration>,
 }
 
+impl Node {
+    fn kill(&self) {
+        // The group may be empty by now.
+        let kill = format!("kill -s KILL -- -{} 2>/dev/null", self.group);
+        Command::new("sh").args(["-c", &kill]).status().ok();
+    }
+}
+
+/// A test that fails must not leave its Ray to slow down the next.
+impl Drop for Kubelet<'_> {
+    fn drop(&mut self) {
+        self.nodes().iter().filter(|node| node.stayed.is_none()).for_each(Node::kill);
+    }
+}
+
 impl<'a> Kubelet<'a> {
     /// Runs `test` beside the kubelet, and then deletes all that it has made.
     pub async fn run(case: &'a Case, test: impl AsyncFnOnce(&Self)) {
@@ -110,6 +125,9 @@ impl<'a> Kubelet<'a> {
             ("RAY_AUTH_MODE", "token"),
             ("RAY_AUTH_TOKEN", TOKEN),
         ]);
+        // A busy machine must not pass for a dead node.
+        command.env("RAY_health_check_timeout_ms", "60000");
+        command.env("RAY_worker_register_timeout_seconds", "300");
         command.envs(drain_timeout(pod).map(|seconds| (DRAIN_TIMEOUT, seconds)));
         command
     }
@@ -121,6 +139,8 @@ impl<'a> Kubelet<'a> {
                 let is_rays = label(&pod, "ray.io/cluster").starts_with('x');
                 if node.is_none() && is_rays && pod["status"]["phase"] == "Running" {
                     self.start(pod);
+                } else if let Some(node) = node {
+                    self.forget_if_crashed(&node);
                 }
             } else if node.is_none_or(|node| self.stop(node, &pod)) {
                 let now = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}});
@@ -129,7 +149,23 @@ impl<'a> Kubelet<'a> {
         }
     }
 
+    /// On a busy machine, a raylet gives up on its agents as it starts. A kubelet would restart it.
+    fn forget_if_crashed(&self, node: &Node) {
+        let (processes, process) =
+            (&self.case.stack.plane.processes, self.process(name(&node.pod)));
+        let is_needed_as_it_was = is_head(&node.pod) && self.is_up(node);
+        if !is_needed_as_it_was && processes.exit_status(&process).is_some() {
+            node.kill();
+            processes.kill(&process);
+            self.nodes.borrow_mut().remove(name(&node.pod));
+        }
+    }
+
     fn start(&self, pod: Value) {
+        // One at a time, since a start takes most of a small machine.
+        if self.nodes().iter().any(|node| node.told_at.is_none() && !self.is_up(node)) {
+            return;
+        }
         let head = self.head();
         if head.is_none() && !is_head(&pod) {
             return;
@@ -148,12 +184,12 @@ impl<'a> Kubelet<'a> {
                 )
             }
         };
-        let ports = 13_000 + number * 100;
+        let ports = 13_000 + number * 50;
         // Nodes that shared a folder would each pass on the logs of all.
         let folder = self.case.stack.plane.folder.join(number.to_string()).display().to_string();
         let flags = format!(
             "start --block --temp-dir={folder} --node-ip-address={ip} --object-store-memory=80000000 --dashboard-agent-listen-port=0 --min-worker-port={ports} --max-worker-port={} {role}",
-            ports + 99
+            ports + 49
         );
         let (processes, process) = (&self.case.stack.plane.processes, self.process(name(&pod)));
         processes
@@ -176,9 +212,7 @@ impl<'a> Kubelet<'a> {
         let exit = self.case.stack.plane.processes.exit_status(&self.process(name(pod)));
         let has_ended = exit.is_some() || deadline <= Timestamp::now();
         if has_ended {
-            // The group may be empty by now.
-            let kill = format!("kill -s KILL -- -{} 2>/dev/null", node.group);
-            Command::new("sh").args(["-c", &kill]).status().unwrap();
+            node.kill();
             node.stayed = Some(told_at.elapsed());
         }
         self.nodes.borrow_mut().insert(name(pod).to_owned(), node);

@@ -23,6 +23,8 @@ pub enum Reason {
     Drained,
     Draining,
     Evicted,
+    EvictionNotice,
+    EvictionNoticeInvalid,
     Finished,
     Growing,
     GrowthWaiting,
@@ -46,6 +48,7 @@ pub enum Reason {
     Unadmitted,
     UpgradeWaiting,
     Waiting,
+    WaitingForNotice,
     WriteRefused,
 }
 

@@ -6,6 +6,8 @@
 
 use std::fmt;
 
+use jiff::Timestamp;
+
 use crate::model::api::eviction::{GIVES_WAY_TO, TO_MAKE_ROOM_FOR};
 use crate::model::api::{Kind, Target, keys};
 use crate::model::claim::desired_workload::CannotQueue;
@@ -41,6 +43,10 @@ pub enum Why {
     KueueSays(String),
     #[error("it is in LocalQueue {0}, and its turn has not come")]
     NotItsTurn(String),
+    #[error("The pods that it preempts have notice until {0:.0}, and may leave sooner")]
+    VictimsHaveNotice(Timestamp),
+    #[error("A preemptor in its queue waits for pods that have notice until {0:.0}")]
+    BehindANotice(Timestamp),
 
     // These are what `status` works out from the quotas, and shows in place of Kueue's message.
     #[error("an earlier one blocks this StrictFIFO queue")]

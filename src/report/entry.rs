@@ -70,6 +70,12 @@ pub struct Entry {
     /// Since when Ray has been idle, if the cluster has an idle timeout.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idle_since: Option<Timestamp>,
+    /// When the notice ends that its evicted pods have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notice_ends: Option<Timestamp>,
+    /// When the notice ends that it waits for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub awaited_notice_ends: Option<Timestamp>,
     /// The MultiKueue worker cluster that runs the object.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub worker_cluster: Option<String>,
@@ -93,10 +99,11 @@ impl Entry {
         };
         let result = owner.and_then(JobResult::from_job);
         let (state, plain_reason) = row.state(&decision, result.as_ref(), context);
-        let (asides, others): (Vec<_>, Vec<_>) = decision.notices.iter().partition(|notice| {
-            matches!(notice.reason, Reason::QuotaKept | Reason::PriorityClassMissing)
+        let (asides, others): (Vec<_>, Vec<_>) = decision.standing.iter().partition(|event| {
+            use Reason::{EvictionNotice, PriorityClassMissing, QuotaKept};
+            matches!(event.reason, QuotaKept | PriorityClassMissing | EvictionNotice)
         });
-        let notice = others.first();
+        let event = others.first();
         let active = claim.service.map(|ray| &ray.status.active_service_status.ray_cluster_name);
         let mut entry = Self {
             namespace: claim.id.namespace.clone(),
@@ -108,7 +115,7 @@ impl Entry {
                 None => usage::cluster_queue(claim, context),
             },
             state,
-            reason: notice.map_or(plain_reason, |notice| notice.message.clone()),
+            reason: event.map_or(plain_reason, |event| event.message.clone()),
             leaked: row.leaks(&decision),
             pending: row.lines.iter().map(|set| set.pending.clone()).sum(),
             created: owner.and_then(|owner| owner.meta.creation_timestamp),
@@ -120,11 +127,11 @@ impl Entry {
             questions: row.questions(&decision),
             ..Self::default()
         };
-        let is_plain_wait = notice.is_none_or(|notice| notice.reason == Reason::Waiting);
+        let is_plain_wait = event.is_none_or(|event| event.reason == Reason::Waiting);
         entry.note_workloads(&claim.workloads, board);
         if let Some(waiting) = first_waiting(&claim.workloads) {
             entry.note_wait(waiting, board, most_holders);
-            if let Some(explanation) = notice.and_then(|notice| notice.explanation.as_deref()) {
+            if let Some(explanation) = event.and_then(|event| event.explanation.as_deref()) {
                 entry.summarize_refusal(explanation);
             }
             if is_plain_wait {
@@ -145,8 +152,11 @@ impl Entry {
                 _ => entry.add_cause(&cause),
             }
         }
-        for notice in asides {
-            entry.add_cause(&notice.message);
+        for event in asides {
+            entry.add_cause(&event.message);
+        }
+        if context.config.trial && owner.is_some_and(|owner| owner.kueues_queue().is_some()) {
+            entry.add_cause("Kueue's built-in integration is in charge of it");
         }
         if let Some(idle) = idleness(claim, context) {
             let so_far = duration(context.now.duration_since(idle.since).as_secs());

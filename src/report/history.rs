@@ -146,6 +146,7 @@ fn why_evicted(incident: &Incident, workload: &str) -> String {
         Incident::OUTGROWN if by.is_empty() => format!(", as it needed more quota: {message}"),
         Incident::OUTGROWN => format!(", as an edit by {by} needed more quota"),
         Incident::WORKLOAD_DELETED => format!(", as {workload} was deleted"),
+        Incident::TIME_LIMIT => ", so that its notice would end at its time limit".to_owned(),
         Incident::NO_QUOTA => ", as it had no quota reserved".to_owned(),
         // For a node that has failed, Kueue's message has its name.
         _ if message.is_empty() => format!(", as {workload} was evicted ({reason})"),

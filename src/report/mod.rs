@@ -9,6 +9,7 @@ pub mod fit;
 pub mod history;
 pub mod job_result;
 pub mod naming;
+mod notices;
 pub mod preemption;
 mod questions;
 pub mod queues;

@@ -13,7 +13,7 @@ use kube::core::{Expression, Selector};
 use super::questions::Told;
 use crate::decide::event::{Event, Reason};
 use crate::decide::lifecycle::Decision;
-use crate::decide::lifecycle::notices::unready_checks;
+use crate::decide::lifecycle::standing::unready_checks;
 use crate::decide::step::Effect;
 use crate::decide::why::{Waiter, Why};
 use crate::model::api::{ConditionType, Kind, Ray, Workload, keys};
@@ -123,7 +123,7 @@ pub fn size_pending_pods(lines: &mut [Line], claim: &Claim) {
 }
 
 /// Takes out of the decision all that may rest on what is hidden.
-/// Returns the reasons of the controller's events that can stand in for its first notice.
+/// Returns the reasons of the controller's events that can stand in for its first standing event.
 pub fn keep_what_is_sure(decision: &mut Decision, claim: &Claim, context: &Context) -> Told {
     let facts = Facts::read(claim, context);
     let core = facts.reservation.core;
@@ -131,7 +131,7 @@ pub fn keep_what_is_sure(decision: &mut Decision, claim: &Claim, context: &Conte
         decision.phase = phase;
         decision.steps.clear();
         let checks = core.and_then(unready_checks).map(Why::AdmissionChecks);
-        decision.notices = Vec::from_iter(checks.map(|why| Event::waiting(Waiter::Object, why)));
+        decision.standing = Vec::from_iter(checks.map(|why| Event::waiting(Waiter::Object, why)));
     }
     let clusters = claim.subject.iter().chain(&claim.clusters).map(|ray| &ray.meta);
     let mut metas = claim.pods.iter().map(|pod| &pod.meta).chain(clusters);
@@ -140,8 +140,8 @@ pub fn keep_what_is_sure(decision: &mut Decision, claim: &Claim, context: &Conte
         decision.steps.retain(|step| step.effect != Effect::ReturnsQuota);
     }
 
-    let first = decision.notices.first().map(|notice| notice.reason);
-    decision.notices.retain(|notice| is_sure(notice.reason, context.catalog));
+    let first = decision.standing.first().map(|event| event.reason);
+    decision.standing.retain(|event| is_sure(event.reason, context.catalog));
     let since_reserved = core.and_then(Workload::reserved_at);
     if decision.phase == Phase::Reserved || first == Some(Reason::CannotStart) {
         let reasons = vec![Reason::CannotStart, Reason::MultiKueueUnsupported];
@@ -186,8 +186,8 @@ fn phase_if_sizes_agree(
     if *phase == Phase::Ending && is_yet_to_start { Some(Phase::Reserved) } else { None }
 }
 
-fn is_sure(notice: Reason, catalog: &Catalog) -> bool {
-    match notice {
+fn is_sure(reason: Reason, catalog: &Catalog) -> bool {
+    match reason {
         Reason::CannotStart => [Kind::ResourceFlavor, Kind::AdmissionCheck]
             .iter()
             .all(|kind| !catalog.unread.contains(kind)),

@@ -39,8 +39,11 @@ mod migration;
 mod monitoring;
 mod multikueue;
 mod neighbours;
+mod notice;
 mod operations;
 mod real_autoscaler;
+mod real_kubelet;
+mod real_notice;
 mod real_ray;
 mod services;
 mod submit;
@@ -122,6 +125,7 @@ fn all_tests() -> (Vec<Test>, Vec<(&'static str, Vec<Test>)>) {
         submit::tests,
         drain::tests,
         idle::tests,
+        notice::tests,
         usage::tests,
         forgery::tests,
         switching::tests,
@@ -171,7 +175,10 @@ fn all_tests() -> (Vec<Test>, Vec<(&'static str, Vec<Test>)>) {
         (
             std::env::var_os("RAYQUOTA_RAY").is_some(),
             "they need a real Ray; see hack/test-ray.sh",
-            [real_ray::tests, real_autoscaler::tests].iter().flat_map(|tests| tests()).collect(),
+            [real_ray::tests, real_autoscaler::tests, real_notice::tests]
+                .iter()
+                .flat_map(|tests| tests())
+                .collect(),
         ),
         (
             std::env::var_os("RAYQUOTA_ONLY_LOOPBACK").is_some(),

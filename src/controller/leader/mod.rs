@@ -9,6 +9,7 @@ mod idle_timeouts;
 mod inbox;
 #[cfg(debug_assertions)]
 mod injected;
+mod notices;
 mod prober;
 mod reconcile;
 mod rejected;
@@ -48,6 +49,7 @@ pub async fn run(state: &Arc<ReplicaState>, inbox: &Inbox, is_embedded: bool) {
         reconcile_claims(&reconciler, inbox),
         keep_running(async || prober::run(&reconciler).await),
         keep_running(async || rejected::run(&reconciler).await),
+        keep_running(async || notices::run(&reconciler).await),
         give_way::run(&reconciler, inbox, contention),
         embedded_admission
     );

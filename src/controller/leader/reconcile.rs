@@ -23,7 +23,7 @@ use crate::model::claim::ClaimId;
 const LONGEST_SLEEP: Duration = Duration::from_secs(24 * 3600);
 /// Workers that leave within this time of each other give their quota back in one write.
 const REST_AFTER_RECLAIM: Duration = Duration::from_millis(100);
-const OFFER_NOTICES_AGAIN_AFTER: Duration = Duration::from_secs(30);
+const OFFER_EVENTS_AGAIN_AFTER: Duration = Duration::from_secs(30);
 /// The back-off counts from here, so that the first pause after a panic is about a second.
 const FAILURES_BEFORE_PANIC: u32 = 3;
 
@@ -149,7 +149,7 @@ impl Reconciler {
         tracing::debug!(phase = ?decision.phase, "decided");
 
         let regarding = regarding.as_ref();
-        let has_published_all = self.publish_notices(&decision.notices, regarding, memo);
+        let has_published_all = self.publish_standing(&decision.standing, regarding, memo);
         if let Some(step) = decision.steps.first() {
             self.take(&metering::with_totals(&self.state, id, step), regarding, memo).await?;
             if step.action == Action::Reclaim {
@@ -166,19 +166,21 @@ impl Reconciler {
         if has_published_all {
             return Ok(sleep);
         }
-        Ok(Some(sleep.unwrap_or(LONGEST_SLEEP).min(OFFER_NOTICES_AGAIN_AFTER)))
+        Ok(Some(sleep.unwrap_or(LONGEST_SLEEP).min(OFFER_EVENTS_AGAIN_AFTER)))
     }
 
-    /// Publishes the notices that are new, and all of them when they are due to be repeated.
+    /// Publishes the standing events that are new, and all of them when they are due to be repeated.
     /// Returns whether there was room for all.
-    fn publish_notices(
+    fn publish_standing(
         &self,
-        notices: &[Event],
+        standing: &[Event],
         regarding: Option<&Regarding>,
         memo: &mut Memo,
     ) -> bool {
         let repeat_at = match regarding {
-            Some(regarding) if !notices.is_empty() => Some(regarding.next_repeat(Timestamp::now())),
+            Some(regarding) if !standing.is_empty() => {
+                Some(regarding.next_repeat(Timestamp::now()))
+            }
             _ => None,
         };
         if memo.repeat_at != repeat_at {
@@ -186,13 +188,13 @@ impl Reconciler {
             memo.published.clear();
         }
         let before = std::mem::take(&mut memo.published);
-        for notice in notices {
-            if before.contains(notice) || self.events.publish_once(regarding, notice) {
-                memo.published.push(notice.clone());
+        for event in standing {
+            if before.contains(event) || self.events.publish_once(regarding, event) {
+                memo.published.push(event.clone());
             }
         }
         memo.published.shrink_to_fit();
-        memo.published.len() == notices.len()
+        memo.published.len() == standing.len()
     }
 
     async fn read_anew(

@@ -9,8 +9,8 @@ mod tests;
 
 use parking_lot::Mutex;
 use prometheus::{
-    GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, Registry,
-    TextEncoder, exponential_buckets,
+    CounterVec, GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge,
+    Registry, TextEncoder, exponential_buckets,
 };
 
 use meter::Meter;
@@ -22,6 +22,7 @@ pub struct Metrics {
     leader: IntGauge,
     pub meter: Mutex<Meter>,
     pub admission_wait: HistogramVec,
+    pub notice_wait: CounterVec,
     pub reconciles: IntCounterVec,
     pub reconcile_duration: HistogramVec,
     pub writes: IntCounterVec,
@@ -53,6 +54,16 @@ impl Metrics {
                 "Time from joining a queue to starting",
                 &["cluster_queue"],
                 0.25,
+            )?,
+            notice_wait: register(
+                &registry,
+                CounterVec::new(
+                    opts(
+                        "notice_wait_seconds_total",
+                        "Time that preemptors waited for pods with notice",
+                    ),
+                    &["cluster_queue"],
+                )?,
             )?,
             reconciles: counter("reconcile_total", "Reconciliations, by result", &["result"])?,
             reconcile_duration: histogram(

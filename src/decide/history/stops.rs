@@ -47,6 +47,14 @@ pub(super) fn unrecorded_stop(
         Cause::Evicted(eviction) if has_pods || reservation.core?.admitted_at().is_some() => {
             evicted(eviction, claim)?
         }
+        Cause::TimeLimit(limit) if has_pods => {
+            // `notice_begins` is the earliest time there is, once Kueue has seen the limit pass.
+            let is_known = limit.notice_begins > Timestamp::MIN;
+            Incident::new(
+                if is_known { limit.notice_begins } else { limit.ends },
+                Incident::TIME_LIMIT,
+            )
+        }
         // We delete a core ourselves, after its last pod.
         Cause::WorkloadDeleted if has_pods => {
             let at = reservation.cores().find_map(|core| core.meta.deletion_timestamp)?;

@@ -6,12 +6,14 @@ use super::{Kind, Target};
 pub const GIVES_WAY_TO: &str = "gives way to ";
 pub const TO_MAKE_ROOM_FOR: &str = "to make room for ";
 
+pub const FAIR_SHARING: &str = "InCohortFairSharing";
+
 /// A part of Kueue's message, and the reason that Kueue's `Preempted` condition gives with it.
 const POLICIES: [(&str, &str); 4] = [
     ("prioritization in", "InClusterQueue"),
     ("while borrowing", "InCohortReclaimWhileBorrowing"),
     ("reclamation", "InCohortReclamation"),
-    ("Fair Sharing", "InCohortFairSharing"),
+    ("Fair Sharing", FAIR_SHARING),
 ];
 
 /// The Workload that another was preempted for. Kueue gives its UID, and we give its name.

@@ -94,6 +94,8 @@ impl Incident {
     /// An edit made the pods need more than was reserved.
     pub const OUTGROWN: &str = "Outgrown";
     pub const WORKLOAD_DELETED: &str = "WorkloadDeleted";
+    /// Its notice began, so as to end at its time limit.
+    pub const TIME_LIMIT: &str = "TimeLimit";
     pub const NO_QUOTA: &str = "NoQuota";
     pub const PREEMPTED: &str = "Preempted";
 

@@ -6,6 +6,7 @@
 mod cluster_spec;
 mod condition;
 mod deletion;
+mod env;
 pub mod eviction;
 pub mod history;
 mod json;

@@ -29,6 +29,8 @@ pub struct Pod {
     pub requests: Resources,
     pub ended: bool,
     pub ready: bool,
+    /// The grace period in the pod's own spec.
+    pub grace_seconds: i64,
     /// The pod's scheduling fields. Only a pod with a scheduling gate has them, since only such a
     /// pod can still be placed.
     pub gated: Option<Box<Scheduling>>,
@@ -74,6 +76,14 @@ impl Pod {
     /// Whether the pod waits for a node, and for nothing else. Every pod does so for a moment.
     pub fn is_unscheduled(&self) -> bool {
         self.unscheduled.is_some()
+    }
+
+    /// When the pod is killed, if it was deleted with more than its own grace period.
+    pub fn end_of_notice(&self) -> Option<Timestamp> {
+        if self.meta.deletion_grace_period_seconds <= self.grace_seconds {
+            return None;
+        }
+        self.meta.deletion_timestamp
     }
 
     pub fn has_gate(&self, name: &str) -> bool {
@@ -188,6 +198,7 @@ impl From<WholePod> for Pod {
             requests: spec.requests(),
             ended: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
             ready: Condition::holds(&status.conditions, "Ready"),
+            grace_seconds: spec.grace_seconds(),
             gated: Scheduling::if_gated(spec),
             unscheduled,
             disruption,

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::eviction::{FAIR_SHARING, PreemptionMessage, Preemptor};
 use super::{
     ByFlavor, Condition, ConditionType, Kind, Meta, Placement, PodSet, Resources, Role, StringMap,
     Target, keys,
@@ -308,8 +309,14 @@ impl Workload {
     /// and Kueue keeps that message when it admits this Workload again.
     pub fn fair_sharing_preemptor(&self) -> Option<&str> {
         let message = &self.condition(ConditionType::PREEMPTED)?.message;
-        let (preemptor, _) = message.split_once("due to Fair Sharing")?;
-        preemptor.split_once("(UID: ")?.1.split([',', ')']).next()
+        match PreemptionMessage::parse(message)? {
+            PreemptionMessage {
+                preemptor: Preemptor::Uid(uid),
+                policy: Some(FAIR_SHARING),
+                ..
+            } => Some(uid),
+            _ => None,
+        }
     }
 
     /// The eviction by which Kueue itself, and not a person, took the Workload out of its queue.

@@ -1,7 +1,7 @@
 //! A waiting Workload in its queue, and what the quotas say about it.
 
 use crate::decide::quota::{Fit, Tree};
-use crate::model::api::{ByFlavor, ClusterQueue, Kind, Workload, keys};
+use crate::model::api::{ByFlavor, ClusterQueue, Kind, Ray, Target, Workload, keys};
 use crate::report::board::{Board, HeldQuota};
 
 pub(super) struct Case<'a> {
@@ -13,17 +13,22 @@ pub(super) struct Case<'a> {
 }
 
 impl Case<'_> {
+    /// The RayService that the waiting Workload is for.
+    fn service(&self) -> Option<&Ray> {
+        let owner = Target::parse_ray(&self.workload.meta.namespace, &self.workload.owner_name()?)?;
+        if owner.kind == Kind::RayService { self.board.cache.named(owner)?.as_ray() } else { None }
+    }
+
     /// Whether the waiting Workload's own RayService needs `holding` to go on serving.
     pub fn is_serving(&self, holding: &HeldQuota) -> bool {
-        let owner = self.workload.meta.controller_of_kind(Kind::RayService);
-        let service = owner.and_then(|owner| self.board.cache.ray(&owner.uid));
-        let Some(service) = service else { return false };
+        let Some(service) = self.service() else { return false };
         let Some(holder) = holding.workload else { return false };
         let active =
             format!("RayCluster/{}", service.status.active_service_status.ray_cluster_name);
         let is_for_active =
             |workload: &Workload| workload.meta.annotation(keys::SUBJECT) == Some(&active);
-        holder.meta.is_controlled_by(&service.meta)
+        holder.meta.namespace == service.meta.namespace
+            && holder.owner_name() == Some(service.to_string())
             && is_for_active(holder)
             && !is_for_active(self.workload)
             && !holder.is_optional()
@@ -31,7 +36,7 @@ impl Case<'_> {
 
     /// What the new cluster of an upgrade would lack if nothing but the old one held quota.
     pub fn short_beside_serving_cluster(&self) -> Option<ByFlavor> {
-        self.workload.meta.controller_of_kind(Kind::RayService)?;
+        self.service()?;
         if self.workload.is_burst() {
             return None;
         }

@@ -12,7 +12,7 @@ use super::board::Board;
 use super::fit::COHORT_CYCLE;
 use crate::decide::quota::{Fit, Misfit};
 use crate::decide::why::{Why, is_no_quota_message, is_over_capacity_message};
-use crate::model::api::{ByFlavor, Kind, Workload, keys};
+use crate::model::api::{ByFlavor, Kind, Ray, Workload, keys};
 use case::Case;
 
 #[derive(Default, Serialize)]
@@ -48,7 +48,9 @@ impl Wait {
         let mut wait =
             Self { kueue_says: words.filter(|text| !text.is_empty()), ..Self::default() };
         let Some(name) = board.cache.catalog.cluster_queue_of(waiting) else {
-            wait.advise(format!("Set the label {} to a LocalQueue of this namespace", keys::QUEUE));
+            let subject = waiting.meta.label(keys::CLAIM).and_then(|uid| board.cache.ray(uid));
+            let label = subject.map_or(keys::QUEUE, Ray::queue_label);
+            wait.advise(format!("Set the label {label} to a LocalQueue of this namespace"));
             return wait;
         };
         if waiting.is_refused_for_more_than_quota() {

@@ -23,7 +23,9 @@ fn a_group_that_lacks_quota_gets_a_burst() {
 #[test]
 fn a_cluster_does_not_grow_while_the_workload_that_it_overtook_waits() {
     let preempted = |cause: &str| {
-        let message = format!("Previously: Preempted (UID: rival, JobUID: j) due to {cause}");
+        let message = format!(
+            "Previously: Preempted to accommodate a workload (UID: rival, JobUID: j) due to {cause}"
+        );
         let rival = kueue("Workload", "rival", json!({"queueName": "other"}));
         let requeued = growing(2).add(rival).condition("main", "Requeued", true, "Preempted");
         requeued.change("main", |core| {

@@ -11,6 +11,7 @@ mod history;
 mod housekeeping;
 mod job;
 mod multikueue;
+mod notice;
 mod outcome;
 mod queueing;
 mod releasing;

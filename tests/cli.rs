@@ -58,7 +58,7 @@ fn yaml_and_json_hold_the_same_workloads() {
     let yaml: Value =
         serde_saphyr::from_str(&rayquota("plan -o yaml manifests/examples", "").1).unwrap();
     assert_eq!(yaml["items"], json!(workloads("manifests/examples", "")));
-    assert_eq!(yaml["items"].as_array().unwrap().len(), 4);
+    assert_eq!(yaml["items"].as_array().unwrap().len(), 5);
 }
 
 #[test]

@@ -64,7 +64,13 @@ pub(super) fn unrecorded_stop(
     };
     // Only a later stop replaces one, or the two clusters of a service would take turns for ever.
     let last = History::read(&owner.meta).stopped;
-    if owner.is_paused() || last.is_some_and(|last| last.at >= incident.at) {
+    let admitted_at = reservation.core.and_then(Workload::admitted_at);
+    let is_recorded = |last: Incident| {
+        // Kueue evicts the core of a run that has stopped for its time limit, and that is the same stop.
+        last.at >= incident.at
+            || (last.reason == Incident::TIME_LIMIT && admitted_at.is_some_and(|at| last.at >= at))
+    };
+    if owner.is_paused() || last.is_some_and(is_recorded) {
         return None;
     }
     incident.workers = reservation.all().map(workers).fold(0, u32::saturating_add);

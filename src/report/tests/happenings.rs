@@ -10,7 +10,8 @@ use crate::model::api::keys;
 use crate::report::history::news;
 
 fn without_node(scene: &Scene, pod: &str, reason: &str) -> Scene {
-    let pending = scene.edit(pod, json!({"status": {"phase": "Pending", "conditions": null}}));
+    let status = json!({"phase": "Pending", "conditions": null});
+    let pending = scene.edit(pod, json!({"spec": {"nodeName": null}, "status": status}));
     pending.condition(pod, "PodScheduled", false, reason)
 }
 

@@ -44,17 +44,20 @@ fn a_cluster_is_suspended_only_after_its_pods_have_notice() {
     delete Pod/head within 120s
     ");
     assert_snapshot!(scene.outcome("stop"), @"Stopping: wake in 10s");
-    assert_eq!(scene.after("give_notice").due(), ["stop", "record_deadline"]);
+    assert_eq!(scene.after("give_notice").due(), ["stop", "record_stop", "record_deadline"]);
     // By now the deletions have failed for long enough, or we were down. They still come first.
-    assert_eq!(scene.later(10).due(), ["give_notice", "stop"]);
+    assert_eq!(scene.later(10).due(), ["give_notice", "stop", "record_stop"]);
 }
 
 #[test]
 fn no_other_rule_takes_the_cluster_away_before_its_notice() {
     let service = Scene::service(plain()).annotate("service", NOTICE, "2m").running();
     let edited = service.annotate("service", keys::REVISION, "2").evict("main", "Preempted");
-    assert_eq!(edited.due(), ["give_notice"]);
-    assert_eq!(edited.after("give_notice").due()[0], "replace_stopped_cluster");
+    assert_eq!(edited.due(), ["give_notice", "record_stop_of_service", "record_stop"]);
+    assert_eq!(
+        edited.after("give_notice").after("record_stop_of_service").due()[0],
+        "replace_stopped_cluster"
+    );
 }
 
 #[test]
@@ -107,7 +110,7 @@ fn a_replacement_does_not_put_the_suspension_off() {
 
 #[test]
 fn a_job_is_suspended_before_its_pods_hear_of_it() {
-    let scene = evicted(Scene::job(plain()));
+    let scene = evicted(Scene::job(plain())).after("record_stop");
     assert_snapshot!(scene.outcome("give_notice"), @"
     Stopping: keep-cluster
     patch RayCluster/child
@@ -273,6 +276,11 @@ fn the_notice_before_a_time_limit_ends_at_the_limit() {
 #[test]
 fn a_workload_that_stopped_for_its_time_limit_waits_for_kueue_without_quota() {
     let stopped = limited_to("3600").later(3478).after("give_notice").after("stop");
+    assert!(
+        stopped.get("x")["metadata"]["annotations"][keys::HISTORY]
+            .to_string()
+            .contains("TimeLimit")
+    );
     let left = stopped.without_pods().later(10).after("reclaim");
     assert_eq!(left.due(), [""; 0]);
     assert_eq!(

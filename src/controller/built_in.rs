@@ -24,6 +24,9 @@ use crate::model::input;
 /// The integration counts as off after two looks this far apart, by when Kueue's old pod has stopped.
 const PAUSE: Duration = Duration::from_secs(2);
 
+/// If neither Kueue's webhook nor its ConfigMap tells at start, as while it restarts, we look this often.
+const LOOKS_WHILE_UNSURE: u32 = 150;
+
 /// Where Kueue is installed, and which Ray objects its webhooks see.
 pub struct Kueue {
     namespace: String,
@@ -130,6 +133,8 @@ pub struct Follower {
     kueue: Kueue,
     /// The kinds that were on until the last look, which found them off.
     going: BTreeSet<Kind>,
+    /// How many more looks to take although nothing says that the integration is on.
+    spare_looks: u32,
 }
 
 impl Follower {
@@ -138,14 +143,18 @@ impl Follower {
         let configured = kueue.configured(&state.work_api.patient()).await;
         let mut found = configured.clone().unwrap_or_default();
         let listed = std::mem::take(&mut found.kinds);
+        let mut spare_looks = 0;
         for kind in Kind::RAY {
             let evidence = kueue.evidence(kind, configured.as_ref(), state).await;
+            if evidence.answers.is_none() && configured.is_none() {
+                spare_looks = LOOKS_WHILE_UNSURE;
+            }
             if evidence.state(listed.contains(&kind)) != State::Off {
                 found.kinds.push(kind);
             }
         }
         record(found, state);
-        Self { kueue, going: BTreeSet::new() }
+        Self { kueue, going: BTreeSet::new(), spare_looks }
     }
 
     /// Runs for ever, and calls `changed` with the claims that change hands.
@@ -161,7 +170,11 @@ impl Follower {
         let before = state.cache.read().catalog.built_in.clone();
         let configured = self.kueue.configured(&state.work_api).await;
         let mut found = configured.clone().unwrap_or_else(|| before.clone());
-        let listed = std::mem::take(&mut found.kinds);
+        let mut listed = std::mem::take(&mut found.kinds);
+        if self.spare_looks > 0 {
+            self.spare_looks -= 1;
+            listed = Kind::RAY.into();
+        }
         // After the switch there are no more dry runs, unless the ConfigMap lists a kind again.
         if before.kinds.is_empty() && listed.is_empty() {
             return before;

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use crate::cli::output;
 use crate::client::{ApiClient, Error};
+use crate::decide::trial::probe::plain_object;
 use crate::model::api::{Kind, keys};
 
 /// Trades Kueue's label for ours, if only ours reaches rayquota, as in a trial.
@@ -32,6 +33,10 @@ pub async fn choose(api: &ApiClient, namespace: &str, job: &mut Value) {
 /// The built-in integration suspends a job too, but only rayquota notes that it came suspended.
 async fn reaches_rayquota(api: &ApiClient, namespace: &str, job: &Value) -> Result<bool, Error> {
     let mut suspended = job.clone();
+    // A job that borrows a cluster is never suspended, and would get no such note.
+    if job["spec"]["clusterSelector"].is_object() {
+        suspended["spec"] = plain_object(Kind::RayJob)["spec"].take();
+    }
     suspended["spec"]["suspend"] = true.into();
     let path = Kind::RayJob.path(namespace) + "?dryRun=All";
     let stored: Value = api.post(&path, &suspended).await?;

@@ -180,11 +180,16 @@ async fn follow_built_in(
     if state.config.trial {
         state.cache.write().set_built_in(BuiltIn::in_trial());
     } else if let Some(kueue) = Kueue::find(&state.api.patient()).await? {
-        let follower = Follower::start(kueue, state).await;
         let state = Arc::clone(state);
         let inbox = Arc::clone(inbox);
-        let following = async move { follower.run(&state, |touched| inbox.report(touched)).await };
+        let (looked, first_look) = oneshot::channel();
+        let following = async move {
+            let follower = Follower::start(kueue, &state).await;
+            looked.send(()).ok();
+            follower.run(&state, |touched| inbox.report(touched)).await
+        };
         tasks.spawn_on(following, &work.runtime);
+        first_look.await?;
     }
     Ok(())
 }

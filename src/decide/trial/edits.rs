@@ -8,14 +8,15 @@ use crate::model::claim::{Context, DEFAULT_QUEUE};
 /// Whether the write makes an object ours by our label, while the built-in integration is on.
 pub fn opts_in(request: &Request, context: &Context) -> bool {
     let new = request.new;
-    let is_queued_by_itself = !new.is_child() && context.wrapper(new).is_none();
-    if !is_queued_by_itself || !context.catalog.built_in.is_on_for(new.kind()) {
+    if new.is_child() || !context.catalog.built_in.is_on_for(new.kind()) {
         return false;
     }
-    match request.old {
-        Some(old) => !has_our_label(old) && has_our_label(new),
-        None => has_our_label(new) || namespace_queue(new, context).is_some(),
+    // Kueue queues no wrapper in a namespace that is left to us, so none is taken at its word there.
+    if request.old.is_none() && namespace_queue(new, context).is_some() {
+        return true;
     }
+    let gains_our_label = has_our_label(new) && !request.old.is_some_and(has_our_label);
+    gains_our_label && context.wrapper(new).is_none()
 }
 
 /// Whether the write is to an object of the built-in integration's, and must pass as it is.
@@ -45,7 +46,7 @@ impl Review<'_> {
         if let Some(queue) = namespace_queue(&self.object, self.context)
             && !self.object.is_child()
         {
-            if is_beside_built_in && (is_new || kept.is_some()) {
+            if is_new || (is_beside_built_in && kept.is_some()) {
                 self.replace_kueues_label();
             }
             if is_new && self.object.queue().is_none() {
@@ -138,9 +139,11 @@ fn is_elastic_job(ray: &Ray) -> bool {
     ray.meta.has_flag(keys::ELASTIC)
 }
 
-/// Whether a pod template has Kueue's label, for which Kueue's pod integration takes each pod.
+/// Whether a group or a pod template has Kueue's label, for which Kueue's pod integration takes each pod.
 fn queues_its_pods(ray: &Ray) -> bool {
-    let mut found = false;
+    let head = ray.cluster().map(|cluster| &cluster.head_group_spec.labels);
+    let mut of_groups = ray.worker_groups().iter().map(|group| &group.labels).chain(head);
+    let mut found = of_groups.any(|labels| labels.contains_key(keys::QUEUE));
     ray.clone().edit_templates(|_, template| {
         found |= template.meta().labels.contains_key(keys::QUEUE);
     });

@@ -1,6 +1,7 @@
-//! The one rule for a claim that is left to the built-in integration.
+//! The rules for a claim that is left to the built-in integration.
 
 use crate::decide::step::{Action, Step};
+use crate::decide::workloads::discard;
 use crate::model::api::keys;
 use crate::model::claim::Facts;
 
@@ -14,4 +15,11 @@ pub fn let_built_in_delete(Facts { claim, .. }: &Facts) -> Option<Step> {
     Some(Step::edit_workload(Action::RemoveFinalizer, ended, |workload| {
         workload.meta.set_finalizer(keys::PODS_FINALIZER, false)
     }))
+}
+
+/// The built-in integration does not find a Workload that only its namespace owns, and makes another.
+pub fn discard_replaced_workload(Facts { claim, .. }: &Facts) -> Option<Step> {
+    claim.workloads.iter().find(|workload| workload.meta.label(keys::CLAIM).is_none())?;
+    let ours = claim.workloads.iter().find(|workload| workload.is_hidden_from_built_in())?;
+    Some(discard(ours))
 }

@@ -16,6 +16,7 @@ const KINDS: [&str; 3] = ["RayCluster", "RayJob", "RayService"];
 #[derive(Clone)]
 struct Site {
     cache: Cache,
+    config: Config,
     reach: Option<Reach>,
     queue_dispatches: Option<bool>,
 }
@@ -24,7 +25,8 @@ impl Site {
     fn new(built_in: BuiltIn) -> Self {
         let mut cache = Cache::default();
         cache.set_built_in(built_in);
-        Self { cache, reach: None, queue_dispatches: None }.with_queue("queue")
+        Self { cache, config: Config::default(), reach: None, queue_dispatches: None }
+            .with_queue("queue")
     }
 
     fn trial() -> Self {
@@ -49,7 +51,7 @@ impl Site {
         let old = old.map(Value::to_string);
         let change =
             Change::read(decoded(new).kind(), old.as_deref(), &new.to_string(), "").unwrap();
-        let config = &Config::default();
+        let config = &self.config;
         let context = Context { config, catalog: &self.cache.catalog, now: jiff::Timestamp::MIN };
         let mut request = Request::new(&change, None);
         request.kueues_reach = self.reach;
@@ -122,7 +124,9 @@ fn an_object_that_kueue_would_take_too_is_refused_with_the_remedy() {
     for kind in KINDS {
         let pod = json!({"template": {"metadata": {"labels": {QUEUE: "queue"}}}});
         let labelled_pods = opted_in(ray(kind, spec(json!({"headGroupSpec": pod}))));
+        let head = json!({"headGroupSpec": {"labels": {QUEUE: "queue"}}});
         for (site, object, remedy) in [
+            (trial(), opted_in(ray(kind, spec(head))), "would queue each pod again"),
             (trial(), labelled(QUEUE, "queue", ours(kind)), "keep only one"),
             (
                 trial().with_queue("default"),
@@ -174,6 +178,23 @@ fn every_new_object_gets_our_label_in_a_namespace_that_is_left_to_us() {
         let older = in_namespace(&ray(kind, plain()));
         assert_eq!(site.write(Some(&older), &older), Ok(older));
     }
+}
+
+#[test]
+fn a_made_up_wrapper_does_not_get_around_a_namespace_that_is_left_to_us() {
+    let owner = json!({"apiVersion": "workload.codeflare.dev/v1beta2", "kind": "AppWrapper", "name": "w", "uid": "w", "controller": true});
+    let wrapped =
+        merged(&ray("RayCluster", plain()), &json!({"metadata": {"ownerReferences": [owner]}}));
+    assert_eq!(Site::trial().left_to_us().create(wrapped).unwrap()["spec"]["suspend"], true);
+}
+
+#[test]
+fn our_label_works_outside_the_selector_that_we_share_with_kueue() {
+    let mut site = Site::new(BuiltIn::default());
+    site.config = Config::parse(b"managedJobsNamespaceSelector: {matchLabels: {a: b}}").unwrap();
+    assert_eq!(site.create(ours("RayCluster")).unwrap()["spec"]["suspend"], true);
+    let stored = site.left_to_us().create(ray("RayCluster", plain())).unwrap();
+    assert_eq!(stored["spec"]["suspend"], true);
 }
 
 #[test]

@@ -211,6 +211,11 @@ impl Workload {
             || self.meta.has_finalizer(keys::IN_USE_FINALIZER)
     }
 
+    /// Whether the Workload is ours, and has no owner by which the built-in integration could find it.
+    pub fn is_hidden_from_built_in(&self) -> bool {
+        self.meta.label(keys::CLAIM).is_some() && self.meta.any_controller().is_none()
+    }
+
     pub fn unguard(&mut self) {
         self.meta.set_finalizer(keys::PODS_FINALIZER, false);
         self.meta.set_finalizer(keys::IN_USE_FINALIZER, false);

@@ -94,8 +94,12 @@ impl Context<'_> {
         if exists && self.selects_namespace(namespace) { Some(DEFAULT_QUEUE) } else { None }
     }
 
-    /// Whether the object names a queue, or needs none, and is in a namespace that we manage.
+    /// Whether the object has our label, or else names a queue or needs none in a namespace that we manage.
     pub fn is_in_scope(&self, ray: &Ray) -> bool {
+        // The selector repeats Kueue's, and our label must go on working where Kueue does not look.
+        if ray.own_queue().is_some() {
+            return true;
+        }
         (ray.queue().is_some() || self.config.manage_jobs_without_queue_name)
             && self.selects_namespace(&ray.meta.namespace)
     }
@@ -110,7 +114,10 @@ impl Context<'_> {
 
     pub fn leaves_claim_to_built_in(&self, claim: &Claim) -> bool {
         if let Some(ray) = claim.owner().or(claim.clusters.first().copied()) {
-            return self.catalog.leaves_to_built_in(ray);
+            // The webhook does not see a user take our label off an object that is being deleted.
+            let is_still_ours = ray.meta.is_terminating()
+                && claim.workloads.iter().any(|workload| workload.is_hidden_from_built_in());
+            return self.catalog.leaves_to_built_in(ray) && !is_still_ours;
         }
         // The Ray object is gone, so only its Workloads tell whose it was.
         claim.workloads.iter().any(|workload| {

@@ -40,6 +40,7 @@ macro_rules! table {
 
 const RULES: &[Rule] = table! {
     &[LeftToBuiltIn]     => trial::let_built_in_delete,
+    &[LeftToBuiltIn]     => trial::discard_replaced_workload,
     // Make the objects ours, and let nothing wait that must not.
     MANAGED              => adoption::adopt_workload,
     MANAGED              => adoption::guard_reservation,

@@ -37,8 +37,11 @@ impl Inventory {
     pub(super) fn is_the_built_ins(&self, ray: &Ray) -> bool {
         let claim = ray.claim();
         let is_paying = |workload: &Workload| workload.meta.label(keys::CLAIM) == Some(&claim);
+        // `rayquota submit` puts this label on jobs that it leaves to the built-in integration too.
+        let mut meta = ray.meta.clone();
+        meta.labels.remove(keys::SUBMITTED);
         self.built_in_kinds.contains(&ray.top_kind())
-            && !has_marks(&ray.meta)
+            && !has_marks(&meta)
             && !self.workloads.iter().any(|(workload, _)| is_paying(workload))
     }
 

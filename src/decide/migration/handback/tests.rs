@@ -189,7 +189,7 @@ fn an_object_with_only_our_label_is_named_before_it_loses_its_quota() {
 fn what_the_built_in_integration_has_in_a_trial_is_not_touched() {
     let theirs = Scene::cluster(plain()).built_in(&[("head", 1), ("workers", 1)]).admit("kueues");
     let waits = theirs.finalizers("x", &[keys::DRAIN_FINALIZER]);
-    for scene in [waits.terminating("x"), waits] {
+    for scene in [waits.terminating("x"), waits.label("x", keys::SUBMITTED, "true"), waits] {
         let inventory = Inventory { built_in_kinds: Kind::RAY.into(), ..inventory(&scene) };
         assert_eq!(check_uninstall(&inventory), Ok(()));
         for plan in [FOR_BUILT_IN, FOR_ANOTHER, uninstall].map(|plan| plan(&inventory)) {

@@ -62,3 +62,18 @@ fn the_built_in_integration_can_delete_a_workload_that_we_left() {
       - finalizers: rayquota.dev/pods-remain
     ");
 }
+
+#[test]
+fn a_workload_that_the_built_in_integration_cannot_find_is_never_left_behind() {
+    let ours = in_trial(&with_our_label(&Scene::cluster(plain()), "x")).running();
+    let both = ours.label("x", keys::QUEUE, "queue");
+    assert_eq!(both.due(), [""; 0]);
+    let replaced = both.built_in(&[("head", 1), ("workers", 1)]);
+    assert_snapshot!(replaced.outcome("discard_replaced_workload"), @"
+    LeftToBuiltIn: delete-workload, on a fresh view
+    delete Workload/main
+    ");
+    let unlabelled = ours.terminating("x").label("x", keys::OWN_QUEUE, ());
+    assert_eq!(unlabelled.due(), ours.terminating("x").due());
+    assert!(unlabelled.evict("main", "Preempted").outcome("stop").starts_with("Stopping"));
+}

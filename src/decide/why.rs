@@ -224,6 +224,11 @@ pub fn gives_way_to(eviction: &str) -> Option<Target> {
     workload_target(waiting)
 }
 
+/// The deadline in the message of a [`Why::VictimsHaveNotice`].
+pub fn end_of_victims_notice(message: &str) -> Option<Timestamp> {
+    message.split_once("notice until ")?.1.split(',').next()?.parse().ok()
+}
+
 /// The eviction message of a Workload that embedded admission preempts for the one that is named.
 pub fn preemption_message(namespace: &str, name: &str) -> String {
     format!("Preempted {TO_MAKE_ROOM_FOR}{namespace}/{name}")

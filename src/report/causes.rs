@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::{Event, Pod};
 use super::entry::Entry;
 use super::preemption::Preempted;
 use crate::decide::event::Reason;
+use crate::decide::why::{Why, end_of_victims_notice};
 use crate::model::api::keys;
 use crate::model::cache::Cache;
 
@@ -31,6 +32,7 @@ impl Entry {
         let newest_first = own.sorted_by_key(|event| time(event)).rev().collect_vec();
 
         self.note_what_the_controller_told(&newest_first);
+        self.note_awaited_notice(&newest_first);
 
         let mut causes: Vec<&Event> = Vec::new();
         if let Some(ending) = &self.questions.doubtful_class {
@@ -68,6 +70,19 @@ impl Entry {
             && let Some(causes) = self.reason.strip_prefix(&told.in_place_of)
         {
             self.reason = format!("{message}{causes}");
+        }
+    }
+
+    /// A victim in another namespace is hidden, but its preemptor has an event with the deadline.
+    fn note_awaited_notice(&mut self, newest_first: &[&Event]) {
+        let Some(now) = self.questions.may_await_notice_at else { return };
+        let event = newest_first.iter().find(|event| is_ours(event, Reason::WaitingForNotice));
+        if self.awaited_notice_ends.is_none()
+            && let Some(end) = event.and_then(|event| end_of_victims_notice(text(&event.message)))
+            && end > now
+        {
+            self.awaited_notice_ends = Some(end);
+            self.add_cause(&Why::VictimsHaveNotice(end).to_string());
         }
     }
 

@@ -18,7 +18,7 @@ use crate::decide::activity::idle::idleness;
 use crate::decide::event::Reason;
 use crate::decide::lifecycle::decide;
 use crate::decide::why::{Explanation, Waiter, Why};
-use crate::model::api::{ByFlavor, PodSet, Resources, Workload};
+use crate::model::api::{ByFlavor, Kind, PodSet, Resources, Workload};
 use crate::model::claim::Context;
 use crate::model::claim::usage::{self, Gap, Line};
 
@@ -140,6 +140,10 @@ impl Entry {
         }
 
         entry.questions.told = Told { in_place_of: entry.reason.clone(), ..told };
+        let are_others_hidden = context.catalog.unread.contains(&Kind::Workload);
+        if are_others_hidden && first_waiting(&claim.workloads).is_some() {
+            entry.questions.may_await_notice_at = Some(context.now);
+        }
         entry.questions.doubtful_class = sight::doubtful_class(claim, context.catalog);
 
         if let Some(unscheduled) = &row.unscheduled {

@@ -17,6 +17,8 @@ pub struct Questions {
     /// The claim's UID, if the object has pods that are not ready.
     pub unready_claim: Option<String>,
     pub told: Told,
+    /// The present time, if the object waits, and the Workloads that it may have preempted are hidden.
+    pub may_await_notice_at: Option<Timestamp>,
     /// How the controller's event would end, if the object's new priority class did not exist.
     pub doubtful_class: Option<String>,
 }
@@ -40,10 +42,11 @@ impl Questions {
             || self.without_submitter_since.is_some()
             || self.doubtful_class.is_some()
             || !self.told.reasons.is_empty()
+            || self.may_await_notice_at.is_some()
     }
 
     /// Whether warnings are not enough.
     pub fn need_normal_events(&self) -> bool {
-        self.told.reasons.contains(&Reason::Waiting)
+        self.told.reasons.contains(&Reason::Waiting) || self.may_await_notice_at.is_some()
     }
 }

@@ -173,9 +173,15 @@ pub fn keep_what_is_sure(decision: &mut Decision, claim: &Claim, context: &Conte
 /// Hidden settings and flavors shape the PodSets. So if ours differ from the reserved ones, that does not
 /// show that the controller will give the reservation up.
 fn phase_if_sizes_agree(
-    Facts { subject, reservation, pods, cause, phase, .. }: &Facts,
+    Facts { claim, subject, reservation, pods, cause, phase, .. }: &Facts,
 ) -> Option<Phase> {
     if matches!(cause, Some(Cause::Outgrown(_))) {
+        return Some(Phase::Running);
+    }
+    // The settings may allow a shorter notice, which begins nearer to the time limit.
+    let has_begun = claim.running_cluster().is_none()
+        || pods.present.iter().any(|pod| pod.end_of_notice().is_some());
+    if matches!(cause, Some(Cause::TimeLimit(_))) && !has_begun {
         return Some(Phase::Running);
     }
     let core = reservation.core?;

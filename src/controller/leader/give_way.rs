@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use parking_lot::RwLock;
 
 use super::inbox::Inbox;
 use super::reconcile::{Memo, Reconciler};
@@ -13,11 +14,11 @@ use crate::model::cache::Cache;
 const PAUSE: Duration = Duration::from_secs(2);
 
 /// A new leader calls this before it reconciles any claim, so that held bursts stay on hold.
-pub fn take_over(cache: &mut Cache) -> Contention {
-    let mut contention = contain(|| Contention::inherited(cache)).unwrap_or_default();
+pub fn take_over(cache: &RwLock<Cache>) -> Contention {
+    let mut contention = contain(|| Contention::inherited(&cache.read())).unwrap_or_default();
     // Any evictions that are still due follow at the next look.
-    let verdict = contain(|| contention.look(cache, Timestamp::now())).unwrap_or_default();
-    cache.set_contended(verdict.contended);
+    let verdict = contain(|| contention.look(&cache.read(), Timestamp::now())).unwrap_or_default();
+    cache.write().set_contended(verdict.contended);
     contention
 }
 

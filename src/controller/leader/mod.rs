@@ -39,7 +39,7 @@ pub async fn run(state: &Arc<ReplicaState>, inbox: &Inbox, is_embedded: bool) {
     let _metering = metering::start(state);
     let events = Events::start(state.work_api.clone(), state.metrics.events.clone());
     let reconciler = Reconciler { events, state: Arc::clone(state) };
-    let contention = give_way::take_over(&mut state.cache.write());
+    let contention = give_way::take_over(&state.cache);
     let embedded_admission = async {
         if is_embedded {
             keep_running(async || embedded::run(state, &inbox.changed).await).await;

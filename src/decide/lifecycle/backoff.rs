@@ -5,8 +5,11 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 
 use super::Decision;
-use crate::decide::step::{Action, Effect};
+use crate::decide::step::{Action, Effect, Step};
 use crate::model::api::{Reply, Target, Write};
+
+/// A notice gets this many tries, which take about 6 seconds, before its pods are removed without it.
+const TRIES_FOR_A_NOTICE: u32 = 7;
 
 /// For each write that failed: how often in a row, and when to try it again.
 #[derive(Debug, Default)]
@@ -34,11 +37,20 @@ impl Backoff {
     pub fn defer(&mut self, mut decision: Decision, now: Timestamp) -> Decision {
         let mut failing = BTreeMap::new();
         let mut is_blocked = false;
+        let mut awaits_notice = false;
         decision.steps.retain_mut(|step| {
+            if awaits_notice && has_others_delete_pods(step) {
+                return false;
+            }
+            let gives_notice = matches!(
+                step.action,
+                Action::GiveNotice | Action::KeepCluster | Action::DeletePods
+            );
             step.writes.retain(|write| {
                 let key = (step.action, write.target.clone());
                 let Some(&(failures, retry_at)) = self.0.get(&key) else { return true };
                 failing.insert(key, (failures, retry_at));
+                awaits_notice |= gives_notice && failures < TRIES_FOR_A_NOTICE;
                 retry_at <= now
             });
             // Nothing may start on objects that are not ours yet.
@@ -54,12 +66,38 @@ impl Backoff {
     }
 }
 
+/// Whether KubeRay or the garbage collector goes on to delete pods, with their own grace period.
+fn has_others_delete_pods(step: &Step) -> bool {
+    matches!(step.effect, Effect::StopsCluster | Effect::LowersReplicas)
+        || step.action == Action::LetClusterGo
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::decide::step::Step;
     use crate::model::api::{Kind, Meta};
     use crate::model::claim::Phase;
+
+    #[test]
+    fn a_notice_is_tried_several_times_before_the_cluster_stops_without_it() {
+        let write = Write::delete(Kind::Pod, &Meta::default());
+        let now = Timestamp::UNIX_EPOCH;
+        let mut backoff = Backoff::default();
+        for failures in 1..=TRIES_FOR_A_NOTICE {
+            backoff.wrote(Action::GiveNotice, &write, &Reply::Unknown(String::new()), now);
+            let actions = [Action::GiveNotice, Action::LetClusterGo, Action::Stop, Action::Reclaim];
+            let steps = actions.map(|action| Step::new(action, write.clone())).into();
+            let decision = Decision {
+                phase: Phase::Stopping,
+                steps,
+                standing: Vec::new(),
+                wake_at: None,
+                bounds: None,
+            };
+            let due = backoff.defer(decision, now).steps.len();
+            assert_eq!(due, if failures < TRIES_FOR_A_NOTICE { 1 } else { 3 });
+        }
+    }
 
     #[test]
     fn only_a_failing_adoption_holds_up_the_steps_behind_it() {

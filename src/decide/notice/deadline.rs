@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 
 use super::grace;
+use super::rules::shorten_notice;
 use crate::decide::event::{Event, Reason};
 use crate::decide::step::{Action, Step};
 use crate::model::api::{Pod, Workload, keys};
@@ -31,6 +32,10 @@ pub fn recorded(workload: &Workload) -> Option<Timestamp> {
 
 /// Notes the end of a notice on its Workload, since whoever waits may not see another tenant's pods.
 pub fn record_deadline(facts @ Facts { claim, reservation, cause, .. }: &Facts) -> Vec<Step> {
+    // `shorten_notice` goes by the annotation, so that stays for as long as the rule has work.
+    if shorten_notice(facts).is_some() {
+        return Vec::new();
+    }
     let pods = pods_with_notice(facts);
     let record = |workload: &Workload| {
         let is_paid_by_it = |pod: &Pod| {

@@ -83,6 +83,6 @@ pub fn late_change(old: &Ray, new: &Ray) -> Option<String> {
         ));
     }
     Some(format!(
-        "a change of {EVICTION_NOTICE} applies at once, but Ray learns how long it may drain only when its cluster next starts"
+        "a change of {EVICTION_NOTICE} applies to the next eviction, but Ray learns how long it may drain only when its cluster next starts"
     ))
 }

@@ -8,8 +8,8 @@ use jiff::{SignedDuration, Timestamp};
 use super::grace;
 use crate::decide::outcome::Outcome;
 use crate::decide::step::{Action, Effect, Step};
-use crate::model::api::{Pod, Ray, Role, Write, keys};
-use crate::model::claim::{Cause, Deadline, Facts};
+use crate::model::api::{Pod, Ray, Role, Workload, Write, keys};
+use crate::model::claim::{Cause, Deadline, Facts, Notice};
 
 /// For how long a notice that cannot be written holds its eviction up.
 const PATIENCE: SignedDuration = SignedDuration::from_secs(10);
@@ -144,11 +144,20 @@ pub fn end_of_patience(facts: &Facts, workers: &[&Pod]) -> Deadline {
 
 /// Gives evicted pods their own grace period after all, once their user has ended the run or Kueue
 /// has freed their quota.
-pub fn shorten_notice(facts @ Facts { subject, reservation, context, .. }: &Facts) -> Option<Step> {
+pub fn shorten_notice(
+    facts @ Facts { claim, subject, reservation, context, .. }: &Facts,
+) -> Option<Step> {
+    // We may have died before we noted the deadline on the Workload.
+    let is_owed_notice = |workload: &Workload| {
+        let queue = Some(workload.spec.queue_name.as_str());
+        workload.eviction().is_some()
+            && claim.owner().is_some_and(|owner| Notice::length(owner, queue, context).is_some())
+    };
     let is_over = |pod: &Pod| {
         let mut payers = reservation.cores().chain(reservation.burst_of(pod));
         payers.any(|workload| {
-            let has_notice = workload.meta.annotation(keys::NOTICE_ENDS).is_some();
+            let has_notice =
+                workload.meta.annotation(keys::NOTICE_ENDS).is_some() || is_owed_notice(workload);
             has_notice && !(subject.wants_to_run && workload.uses_quota())
         })
     };

@@ -170,3 +170,12 @@ fn without_the_quotas_nobody_is_named_as_a_holder() {
     assert_eq!((&wait["verdict"], &wait["holders"]), (&json!("unknown"), &json!([])));
     assert!(wait["advice"].to_string().contains("you may not read ClusterQueue team"));
 }
+
+#[test]
+fn a_preemptor_learns_the_deadline_of_a_victim_that_it_cannot_see() {
+    let waiting = Scene::cluster(plain()).queued();
+    let message = crate::decide::why::Why::VictimsHaveNotice(waiting.later(60).now).to_string();
+    let events = [("WaitingForNotice", message.as_str())];
+    assert!(reason_after(&waiting, &events).contains(&message));
+    assert!(!reason_after(&waiting.later(61), &events).contains("notice"));
+}

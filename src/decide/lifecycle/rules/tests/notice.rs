@@ -297,3 +297,13 @@ fn a_workload_that_stopped_for_its_time_limit_waits_for_kueue_without_quota() {
         ["release"]
     );
 }
+
+#[test]
+fn a_deletion_cuts_a_notice_short_whether_or_not_its_deadline_was_noted() {
+    let given = evicted(Scene::cluster(plain())).after("give_notice").after("stop");
+    for scene in [given.terminating("x"), given.after("record_deadline").without("x")] {
+        assert!(
+            scene.due().contains(&"shorten_notice") && !scene.due().contains(&"record_deadline")
+        );
+    }
+}

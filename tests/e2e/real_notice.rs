@@ -84,7 +84,10 @@ impl<'a> Training<'a> {
             let mut words = line.split_once(what)?.1.split_whitespace();
             Some((words.next()?.parse().ok()?, words.nth(1)?.parse().ok()?))
         };
-        self.kubelet.log(self.process).lines().filter_map(numbers).collect()
+        let mut said: Vec<_> = self.kubelet.log(self.process).lines().filter_map(numbers).collect();
+        // Ray Train passes each printed line on twice.
+        said.dedup();
+        said
     }
 
     /// Waits until it has made five steps since it last started, on so many workers.

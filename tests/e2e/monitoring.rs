@@ -55,7 +55,9 @@ pub fn start_alerting(case: &Case) -> u16 {
     let mut rules = rules();
     for rule in rules["groups"][0]["rules"].as_array_mut().unwrap() {
         rule["for"] = "0s".into();
-        rule["expr"] = text(&rule["expr"]).replace("14400", "1").replace("[5m]", "[20s]").into();
+        // A busy API server takes many seconds to list its metrics, so it is scraped less often.
+        let window = if text(&rule["expr"]).contains("apiserver_") { "[1m]" } else { "[20s]" };
+        rule["expr"] = text(&rule["expr"]).replace("14400", "1").replace("[5m]", window).into();
     }
     let admin = read_manifests(&case.api().kubeconfig).remove(0);
     let server = &admin["clusters"][0]["cluster"];
@@ -65,7 +67,7 @@ pub fn start_alerting(case: &Case) -> u16 {
         "scrape_configs": [
             {"job_name": "rayquota", "static_configs": [{"targets": [format!("127.0.0.1:{}", case.stack.metrics_port)]}]},
             {
-                "job_name": "apiserver", "scheme": "https", "scrape_interval": "4s",
+                "job_name": "apiserver", "scheme": "https", "scrape_interval": "10s",
                 "authorization": {"credentials": admin["users"][0]["user"]["token"]},
                 "tls_config": {"ca_file": server["certificate-authority"]},
                 "static_configs": [{"targets": [text(&server["server"]).trim_start_matches("https://")]}],

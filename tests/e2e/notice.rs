@@ -171,9 +171,12 @@ async fn it_ends_at_the_time_limit(case: &Case) {
     case.create(labelled("kueue.x-k8s.io/max-exec-time-seconds", "3600", job)).await;
     case.runs(2500).await;
     case.hold("termination").await;
-    has_run_for(case, 3490).await;
-    let ends_in_time = |pod: &Value| notice_of(pod).is_some_and(|seconds| seconds <= 110);
-    for pod in case.has_pods(2, "noticed", ends_in_time).await {
+    // The notice takes 120 seconds, and begins 2 seconds early.
+    has_run_for(case, 3478).await;
+    let limit = jiff::Timestamp::now() + jiff::SignedDuration::from_secs(122);
+    for pod in case.has_pods(2, "noticed", |pod| notice_of(pod).is_some()).await {
+        let end: jiff::Timestamp = text(&pod["metadata"]["deletionTimestamp"]).parse().unwrap();
+        assert!(end <= limit, "{end} is after {limit}");
         let_go(case, &pod).await;
     }
     case.hold("").await;

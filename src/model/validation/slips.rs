@@ -29,7 +29,6 @@ static CONTAINER: Shape = Shape {
     values: &["restartPolicy"],
     parts: &[("resources", &REQUIREMENTS)],
     strays: &["requests", "limits", "nodeSelector", "tolerations", "initContainers"],
-    ..EMPTY
 };
 static POD: Shape = Shape {
     values: &[
@@ -46,7 +45,6 @@ static POD: Shape = Shape {
         ("resources", &REQUIREMENTS),
     ],
     strays: &["requests", "limits", "replicas"],
-    ..EMPTY
 };
 static TEMPLATE: Shape = Shape {
     parts: &[("metadata", &METADATA), ("spec", &POD)],
@@ -62,7 +60,6 @@ static WORKERS: Shape = Shape {
     values: &["groupName", "replicas", "minReplicas", "maxReplicas", "numOfHosts", "suspend"],
     parts: &[("template", &TEMPLATE)],
     strays: &["spec", "containers"],
-    ..EMPTY
 };
 static CONTAINER_OPTIONS: Shape =
     Shape { parts: &[("resources", &REQUIREMENTS)], strays: &["requests", "limits"], ..EMPTY };
@@ -77,7 +74,6 @@ static CLUSTER: Shape = Shape {
         ("historyServerOptions", &HISTORY_SERVER),
     ],
     strays: &["submitterPodTemplate"],
-    ..EMPTY
 };
 const OF_CLUSTER: &[&str] =
     &["headGroupSpec", "workerGroupSpecs", "enableInTreeAutoscaling", "gcsFaultToleranceOptions"];
@@ -85,7 +81,6 @@ static JOB: Shape = Shape {
     values: &["submissionMode", "clusterSelector", "shutdownAfterJobFinishes"],
     parts: &[("rayClusterSpec", &CLUSTER), ("submitterPodTemplate", &TEMPLATE)],
     strays: OF_CLUSTER,
-    ..EMPTY
 };
 static SERVICE: Shape =
     Shape { parts: &[("rayClusterConfig", &CLUSTER)], strays: OF_CLUSTER, ..EMPTY };
@@ -111,7 +106,6 @@ static OBJECT: Shape = Shape {
     values: &["spec"],
     parts: &[("metadata", &METADATA)],
     strays: &["labels", "annotations", "workerGroupSpecs"],
-    ..EMPTY
 };
 
 /// The slips in a whole object. Each names its key, and what was probably meant.

@@ -112,7 +112,9 @@ impl Notices {
         let evicted_at = evicted
             .map(|workload| text(&condition(workload, "Evicted")["lastTransitionTime"]))
             .min();
-        let length = self.own(object_of(pod)).or(self.of_every_queue);
+        // In a trial, the other tenants' clusters are the built-in integration's, which gives no notice.
+        let is_ours = !object_of(pod).starts_with("batch");
+        let length = if is_ours { self.own(object_of(pod)).or(self.of_every_queue) } else { None };
         let is_owed = length.is_some()
             && evicted_at > Some(text(&pod["metadata"]["creationTimestamp"]))
             && payers.iter().all(|workload| workload["spec"]["active"] != false);

@@ -261,7 +261,11 @@ async fn the_ladder_is_climbed_and_left_by_the_manual(case: &Case) {
 }
 
 async fn rayquota_stands_back_if_the_built_in_returns(case: &Case) {
-    case.create(ray("RayCluster", plain())).await;
+    // Our Workloads leave out `env`, so the built-in integration does not take this one for its own.
+    let mut cluster = plain();
+    let head = &mut cluster["headGroupSpec"]["template"]["spec"]["containers"][0];
+    head["env"] = json!([{"name": "A", "value": "a"}]);
+    case.create(ray("RayCluster", cluster)).await;
     case.create(named("ours", opted_in(ray("RayCluster", plain())))).await;
     case.runs(4000).await;
     case.excuse("x", any_pod).await;

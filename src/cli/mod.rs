@@ -3,6 +3,7 @@
 mod detach;
 mod doctor;
 mod files;
+mod held_back;
 mod layout;
 mod options;
 mod output;

@@ -80,14 +80,15 @@ impl Kueue {
         }
     }
 
-    /// `configured` is what the ConfigMap says.
+    /// `configured` is what the ConfigMap says. `api` is the client of the caller's thread.
     pub async fn evidence(
         &self,
         kind: Kind,
         configured: Option<&BuiltIn>,
+        api: &ApiClient,
         state: &ReplicaState,
     ) -> Evidence {
-        let api = &state.work_api.hasty();
+        let api = &api.hasty();
         let catalog = state.cache.read().settings_only().catalog;
         // In this order, a rollout that begins between the two reads is still seen.
         let answers = self.answers_for(kind, api, &catalog).await;
@@ -145,7 +146,7 @@ impl Follower {
         let listed = std::mem::take(&mut found.kinds);
         let mut spare_looks = 0;
         for kind in Kind::RAY {
-            let evidence = kueue.evidence(kind, configured.as_ref(), state).await;
+            let evidence = kueue.evidence(kind, configured.as_ref(), &state.work_api, state).await;
             if evidence.answers.is_none() && configured.is_none() {
                 spare_looks = LOOKS_WHILE_UNSURE;
             }
@@ -188,7 +189,8 @@ impl Follower {
             if !was_on && !listed.contains(&kind) {
                 continue;
             }
-            let evidence = self.kueue.evidence(kind, configured.as_ref(), state).await;
+            let evidence =
+                self.kueue.evidence(kind, configured.as_ref(), &state.work_api, state).await;
             let was_going = self.going.remove(&kind);
             match evidence.state(was_on) {
                 State::On | State::Leaving => found.kinds.push(kind),

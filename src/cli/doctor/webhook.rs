@@ -1,9 +1,10 @@
 //! Trying the webhook. Only a request through the API server shows that it can be reached, and is trusted.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::findings::Findings;
 use super::site::Site;
+use crate::cli::held_back::{is_from_our_webhook, is_held_back};
 use crate::client::{ApiClient, Error};
 use crate::model::api::{Kind, keys};
 use crate::model::config::Config;
@@ -46,10 +47,10 @@ pub async fn check(
         Ok(false) => findings.faults(CHECK, [format!(
             "Ray objects in namespace {namespace} start without quota; install the chart or apply manifests/install.yaml, or see that managedJobsNamespaceSelector selects it"
         )]),
-        Err(error) if is_ours(&error) && error.code() == Some(500) => findings.faults(CHECK, [format!(
+        Err(error) if is_from_our_webhook(&error) && error.code() == Some(500) => findings.faults(CHECK, [format!(
             "it is unreachable; see that the pod in namespace {home} is ready, and that the API server may reach its webhook's port, which is 9443 by default: {error}"
         )]),
-        Err(error) if is_ours(&error) => {
+        Err(error) if is_from_our_webhook(&error) => {
             let message = format!("it answers, and refuses a RayCluster in namespace {namespace}: {error}");
             findings.warning(CHECK, message);
         }
@@ -66,14 +67,10 @@ pub async fn check(
     }
 }
 
-fn is_ours(error: &Error) -> bool {
-    error.webhook().is_some_and(|name| name.ends_with(".rayquota.dev"))
-}
-
 async fn is_at_work_for_own_label(api: &ApiClient, namespace: &str) -> bool {
     match holds_back(api, namespace, keys::OWN_QUEUE).await {
         Ok(is_held) => is_held,
-        Err(error) => is_ours(&error) && error.code() != Some(500),
+        Err(error) => is_from_our_webhook(&error) && error.code() != Some(500),
     }
 }
 
@@ -83,10 +80,7 @@ async fn holds_back(api: &ApiClient, namespace: &str, label: &str) -> Result<boo
         "apiVersion": Kind::RayCluster.api_version(),
         "kind": Kind::RayCluster.name(),
         "metadata": {"generateName": "rayquota-doctor-", "labels": {label: "doctor"}},
-        "spec": {"suspend": true, "headGroupSpec": {"template": {"spec": {"containers": [{"name": "ray", "image": "ray"}]}}}},
+        "spec": {"headGroupSpec": {"template": {"spec": {"containers": [{"name": "ray", "image": "ray"}]}}}},
     });
-    let path = Kind::RayCluster.path(namespace) + "?dryRun=All";
-    let stored: Value = api.post(&path, &probe).await?;
-    // The built-in integration suspends too, but only we leave this mark.
-    Ok(stored["metadata"]["annotations"][keys::CREATED_SUSPENDED].is_string())
+    is_held_back(api, Kind::RayCluster, namespace, probe).await
 }

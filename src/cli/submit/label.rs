@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::cli::held_back::{is_from_our_webhook, is_held_back};
 use crate::cli::output;
 use crate::client::{ApiClient, Error};
 use crate::decide::trial::probe::plain_object;
@@ -21,7 +22,7 @@ pub async fn choose(api: &ApiClient, namespace: &str, job: &mut Value) {
     }
     match reaches_rayquota(api, namespace, &opted_in).await {
         Ok(true) => *job = opted_in,
-        Err(error) if error.webhook().is_some_and(|name| name.ends_with(".rayquota.dev")) => {
+        Err(error) if is_from_our_webhook(&error) => {
             let note = format!("rayquota does not take the job, so it gets Kueue's label: {error}");
             output::complain("note", &note);
         }
@@ -30,15 +31,11 @@ pub async fn choose(api: &ApiClient, namespace: &str, job: &mut Value) {
     }
 }
 
-/// The built-in integration suspends a job too, but only rayquota notes that it came suspended.
 async fn reaches_rayquota(api: &ApiClient, namespace: &str, job: &Value) -> Result<bool, Error> {
-    let mut suspended = job.clone();
-    // A job that borrows a cluster is never suspended, and would get no such note.
+    let mut probe = job.clone();
+    // A job that borrows a cluster is never held back.
     if job["spec"]["clusterSelector"].is_object() {
-        suspended["spec"] = plain_object(Kind::RayJob)["spec"].take();
+        probe["spec"] = plain_object(Kind::RayJob)["spec"].take();
     }
-    suspended["spec"]["suspend"] = true.into();
-    let path = Kind::RayJob.path(namespace) + "?dryRun=All";
-    let stored: Value = api.post(&path, &suspended).await?;
-    Ok(stored["metadata"]["annotations"][keys::CREATED_SUSPENDED].is_string())
+    is_held_back(api, Kind::RayJob, namespace, probe).await
 }

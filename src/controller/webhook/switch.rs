@@ -23,7 +23,8 @@ impl Webhook {
         let found = Kueue::find(api).await;
         if let Some(kueue) = found.map_err(|error| Denial::Lookup("Kueue".to_owned(), error))? {
             let configured = kueue.configured(api).await;
-            let evidence = kueue.evidence(ray.top_kind(), configured.as_ref(), &self.state).await;
+            let evidence =
+                kueue.evidence(ray.top_kind(), configured.as_ref(), api, &self.state).await;
             if evidence.state(true) == State::On {
                 return Ok(());
             }

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use super::deadline;
 use crate::decide::event::{Event, Reason};
 use crate::decide::why::Why;
-use crate::model::api::eviction::{self, PreemptionMessage};
-use crate::model::api::{Object, Workload};
+use crate::model::api::Workload;
+use crate::model::api::eviction::PreemptionMessage;
 use crate::model::cache::Cache;
 
 pub struct Preemptor<'a> {
@@ -39,9 +39,5 @@ pub fn preemptors(cache: &Cache) -> Vec<Preemptor<'_>> {
 }
 
 fn preemptor_of<'a>(victim: &Workload, cache: &'a Cache) -> Option<&'a Workload> {
-    let found = match PreemptionMessage::parse(&victim.eviction()?.message)?.preemptor {
-        eviction::Preemptor::Named(target) => cache.named(target),
-        eviction::Preemptor::Uid(uid) => cache.get(uid),
-    };
-    found.and_then(Object::as_workload)
+    cache.preemptor(&PreemptionMessage::parse(&victim.eviction()?.message)?.preemptor)
 }

@@ -30,7 +30,7 @@ impl BuiltIn {
     pub fn configured(file: &Value) -> Self {
         let mut kinds = Vec::from(Kind::RAY);
         kinds.retain(|kind| {
-            let name = format!("ray.io/{}", kind.name().to_lowercase());
+            let name = Self::framework(*kind);
             items(&file["integrations"]["frameworks"]).any(|listed| *listed == name)
         });
         let selector = LabelSelector::deserialize(&file["managedJobsNamespaceSelector"]);
@@ -39,6 +39,11 @@ impl BuiltIn {
             namespaces: selector.unwrap_or_default().try_into().unwrap_or_default(),
             takes_jobs_without_label: file["manageJobsWithoutQueueName"] == true,
         }
+    }
+
+    /// The kind's name in Kueue's `integrations.frameworks`.
+    pub fn framework(kind: Kind) -> String {
+        format!("ray.io/{}", kind.name().to_lowercase())
     }
 
     pub fn is_on_for(&self, kind: Kind) -> bool {

@@ -54,10 +54,6 @@ struct Adapter {
     name: String,
 }
 
-fn built_in_name(kind: Kind) -> String {
-    format!("ray.io/{}", kind.name().to_lowercase())
-}
-
 fn external_name(kind: Kind) -> String {
     format!("{}.v1.ray.io", kind.name())
 }
@@ -104,7 +100,7 @@ impl KueueConfig {
         let fault = |kind: Kind| {
             format!(
                 "the built-in integration {} is off, so in a trial nothing queues a {} with Kueue's label; add it to integrations.frameworks and restart Kueue, or set trial: false",
-                built_in_name(kind),
+                BuiltIn::framework(kind),
                 kind.name()
             )
         };
@@ -119,7 +115,7 @@ impl KueueConfig {
             if self.built_in.contains(&kind) {
                 faults.push(format!(
                     "the built-in integration {} is on, and meanwhile rayquota stands back from each {} without its label; remove it from integrations.frameworks, add {name} to integrations.externalFrameworks, and restart Kueue",
-                    built_in_name(kind),
+                    BuiltIn::framework(kind),
                     kind.name()
                 ));
             } else if !is_external {

@@ -1,13 +1,20 @@
-//! What rayquota costs, on a real API server. docs/cost.md gives the method and the figures.
+//! What rayquota gains and costs, on a real API server. docs/benchmarks.md and docs/cost.md give the
+//! methods and the figures.
 
 mod admission;
 mod backlog;
+mod day;
 mod growing;
 mod large;
 mod scale;
 mod stage;
+mod stories;
+
+use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
+use serde_json::{Value, json};
 use support::upstream::Upstream;
 
 use stage::Subject;
@@ -15,14 +22,23 @@ use stage::Subject;
 #[derive(Parser)]
 #[command(name = "hack/bench.sh")]
 struct Options {
-    /// What to measure [default: all]
+    /// What to measure [default: all but the stories]
     parts: Vec<Part>,
     /// How many clusters to start
     #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..=10_000))]
     count: u32,
     /// How often to compare with Kueue. The subjects take turns, and the median counts
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=9))]
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=9))]
     rounds: u32,
+    /// Which day to replay
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// How many minutes that day takes
+    #[arg(long, default_value_t = 12, value_parser = clap::value_parser!(u32).range(1..=1440))]
+    minutes: u32,
+    /// A folder in which to record the day and the stories, for hack/draw.sh
+    #[arg(long, required_if_eq("parts", "stories"))]
+    record: Option<PathBuf>,
     /// Cargo passes this
     #[arg(long, hide = true)]
     bench: bool,
@@ -30,6 +46,10 @@ struct Options {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
+    /// Useful GPU time over a day, against Kueue's built-in integration; needs RAYQUOTA_UPSTREAM
+    Day,
+    /// One cluster's quota and pods over time, for --record; needs RAYQUOTA_UPSTREAM
+    Stories,
     /// Starting clusters, against Kueue's built-in integration; needs RAYQUOTA_UPSTREAM
     Kueue,
     /// Starting clusters, and returning their quota
@@ -46,9 +66,31 @@ enum Part {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let Options { parts, count, rounds, .. } = Options::parse();
+    let Options { parts, count, rounds, seed, minutes, record, .. } = Options::parse();
     let wants = |part| parts.is_empty() || parts.contains(&part);
-    if parts.contains(&Part::Kueue) || (parts.is_empty() && Upstream::is_given()) {
+    let wants_on_upstream = |part| wants(part) && (!parts.is_empty() || Upstream::is_given());
+    let keep = |name: &str, run: Value| {
+        if let Some(folder) = &record {
+            std::fs::write(folder.join(name), format!("{run}\n")).unwrap();
+        }
+    };
+    if let Some(folder) = &record {
+        std::fs::create_dir_all(folder).expect("--record needs a folder");
+    }
+    if wants_on_upstream(Part::Day) {
+        let outcomes = day::measure(seed, Duration::from_mins(minutes.into())).await;
+        keep(&format!("day-{seed}.json"), json!({"minutes": minutes, "outcomes": outcomes}));
+    }
+    if parts.contains(&Part::Stories) {
+        let (built_in, ours, giving_way) = futures::join!(
+            stories::life(Subject::BuiltIn),
+            stories::life(Subject::Rayquota),
+            stories::giving_way()
+        );
+        keep("life.json", json!({"built_in": built_in, "rayquota": ours}));
+        keep("giving-way.json", json!(giving_way));
+    }
+    if wants_on_upstream(Part::Kueue) {
         compare(count, rounds).await;
     }
     if wants(Part::Rayquota) {

@@ -56,6 +56,14 @@ pub fn namespace(index: u32) -> String {
     format!("team{}", index % QUEUES)
 }
 
+/// A namespace, with a LocalQueue `queue` that leads to this ClusterQueue of the same name.
+pub fn team(name: &str, cluster_queue: Value) -> [Value; 3] {
+    let mut local = kueue("LocalQueue", "queue", json!({"clusterQueue": name}));
+    local["metadata"]["namespace"] = name.into();
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+    [namespace, cluster_queue, local]
+}
+
 /// Fault-tolerant, of about 3 KB, with a head and three workers in two groups.
 pub fn cluster(index: u32) -> Value {
     let env: Value =
@@ -93,15 +101,7 @@ impl Stage {
             let mut queue = cluster_queue(&name, &[("default", "1000000")]);
             queue["spec"]["resourceGroups"][0]["flavors"][0]["resources"][1]["nominalQuota"] =
                 "1Pi".into();
-            let local = merged(
-                &kueue("LocalQueue", "queue", json!({"clusterQueue": name})),
-                &json!({"metadata": {"namespace": name}}),
-            );
-            objects.extend([
-                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}),
-                queue,
-                local,
-            ]);
+            objects.extend(team(&name, queue));
         }
         plane.api.install(&objects).await;
         let stage = Self { plane, upstream, ports: [(); 3].map(|()| free_port()), _folder: folder };
@@ -126,6 +126,15 @@ impl Stage {
         stage
     }
 
+    /// With the KubeRay operator and the garbage collector too, so that clusters have pods.
+    pub async fn with_operator(subject: Subject) -> Self {
+        let stage = Self::set(subject).await;
+        let upstream = stage.upstream.as_ref().expect("set RAYQUOTA_UPSTREAM to run KubeRay");
+        stage.plane.start_controller_manager().await;
+        upstream.start_operator(&stage.plane, &[]).await;
+        stage
+    }
+
     pub async fn start_rayquota(&self, kubeconfig: &Path, admits: bool) {
         self.start_replica("rayquota", self.ports, kubeconfig, admits).await;
     }
@@ -138,7 +147,9 @@ impl Stage {
         admits: bool,
     ) {
         self.plane.processes.kill(name);
-        let mut command = Command::new(env!("CARGO_BIN_EXE_rayquota"));
+        let named = std::env::var_os("RAYQUOTA_BINARY");
+        let program = named.unwrap_or_else(|| env!("CARGO_BIN_EXE_rayquota").into());
+        let mut command = Command::new(program);
         command.env_clear().args(["run", "--log-format=json", "--kubeconfig"]).arg(kubeconfig);
         for (flag, port) in ["webhook", "metrics", "health-probe"].into_iter().zip(ports) {
             command.arg(format!("--{flag}-bind-address=127.0.0.1:{port}"));

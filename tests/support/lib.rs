@@ -5,6 +5,7 @@
 pub mod api;
 pub mod audit;
 pub mod control_plane;
+pub mod day;
 pub mod driver;
 pub mod mirror;
 pub mod processes;

@@ -11,7 +11,6 @@ mod stage;
 mod stories;
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
 use serde_json::{Value, json};
@@ -21,7 +20,7 @@ use stage::Subject;
 
 #[derive(Parser)]
 #[command(name = "hack/bench.sh")]
-struct Options {
+struct Arguments {
     /// What to measure [default: all but the stories]
     parts: Vec<Part>,
     /// How many clusters to start
@@ -30,12 +29,8 @@ struct Options {
     /// How often to compare with Kueue. The subjects take turns, and the median counts
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=9))]
     rounds: u32,
-    /// Which day to replay
-    #[arg(long, default_value_t = 1)]
-    seed: u64,
-    /// How many minutes that day takes
-    #[arg(long, default_value_t = 12, value_parser = clap::value_parser!(u32).range(1..=1440))]
-    minutes: u32,
+    #[command(flatten)]
+    day: day::Options,
     /// A folder in which to record the day and the stories, for hack/draw.sh
     #[arg(long, required_if_eq("parts", "stories"))]
     record: Option<PathBuf>,
@@ -66,7 +61,7 @@ enum Part {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let Options { parts, count, rounds, seed, minutes, record, .. } = Options::parse();
+    let Arguments { parts, count, rounds, day, record, .. } = Arguments::parse();
     let wants = |part| parts.is_empty() || parts.contains(&part);
     let wants_on_upstream = |part| wants(part) && (!parts.is_empty() || Upstream::is_given());
     let keep = |name: &str, run: Value| {
@@ -78,8 +73,11 @@ async fn main() {
         std::fs::create_dir_all(folder).expect("--record needs a folder");
     }
     if wants_on_upstream(Part::Day) {
-        let outcomes = day::measure(seed, Duration::from_mins(minutes.into())).await;
-        keep(&format!("day-{seed}.json"), json!({"minutes": minutes, "outcomes": outcomes}));
+        let outcomes = day::measure(&day).await;
+        keep(
+            &format!("day-{}.json", day.seed),
+            json!({"minutes": day.minutes, "outcomes": outcomes}),
+        );
     }
     if parts.contains(&Part::Stories) {
         let (built_in, ours, giving_way) = futures::join!(

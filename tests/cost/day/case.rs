@@ -11,16 +11,20 @@ use crate::stage::Subject;
 
 const NOTICE_SECONDS: u32 = 120;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Setup {
+    /// Kueue's built-in integration
     BuiltIn,
-    /// The nearest that the built-in integration has to a notice.
-    BuiltInWithLongGrace,
+    /// The same with a long grace period, which is the nearest that it has to a notice
+    LongGrace,
+    /// rayquota, with no annotation
     Plain,
-    /// Every job has a notice, and this share of them has optional workers.
-    Notice {
-        elastic: f64,
-    },
+    /// rayquota, with a notice for each job
+    Notice,
+    /// The same, and half of the jobs have optional workers
+    SomeElastic,
+    /// The same, and all do
+    AllElastic,
 }
 
 /// One setup, with jobs that save so many minutes apart. It has a cohort and nodes of its own.
@@ -28,7 +32,7 @@ pub enum Setup {
 pub struct Case {
     #[serde(serialize_with = "by_title")]
     pub setup: Setup,
-    pub checkpoint_minutes: f64,
+    pub checkpoint_minutes: u32,
 }
 
 fn by_title<S: serde::Serializer>(setup: &Setup, serializer: S) -> Result<S::Ok, S::Error> {
@@ -38,27 +42,28 @@ fn by_title<S: serde::Serializer>(setup: &Setup, serializer: S) -> Result<S::Ok,
 impl Setup {
     pub fn subject(self) -> Subject {
         match self {
-            Self::BuiltIn | Self::BuiltInWithLongGrace => Subject::BuiltIn,
-            Self::Plain | Self::Notice { .. } => Subject::Rayquota,
+            Self::BuiltIn | Self::LongGrace => Subject::BuiltIn,
+            _ => Subject::Rayquota,
         }
     }
 
     pub fn title(self) -> &'static str {
         match self {
             Self::BuiltIn => "Built-in",
-            Self::BuiltInWithLongGrace => "Built-in, long grace period",
+            Self::LongGrace => "Built-in, long grace period",
             Self::Plain => "rayquota, nothing opts in",
-            Self::Notice { elastic: 0.0 } => "Notice, no job elastic",
-            Self::Notice { elastic: 1.0 } => "Notice, all jobs elastic",
-            Self::Notice { .. } => "Notice, some jobs elastic",
+            Self::Notice => "Notice, no job elastic",
+            Self::SomeElastic => "Notice, some jobs elastic",
+            Self::AllElastic => "Notice, all jobs elastic",
         }
     }
 
     /// An elastic job needs half of its workers.
     pub fn fewest_workers(self, job: &Arrival) -> u32 {
-        match self {
-            Self::Notice { elastic } if job.elastic_from < elastic => job.workers.div_ceil(2),
-            _ => job.workers,
+        if self == Self::AllElastic || (self == Self::SomeElastic && job.elastic_from < 0.5) {
+            job.workers.div_ceil(2)
+        } else {
+            job.workers
         }
     }
 
@@ -70,7 +75,7 @@ impl Setup {
         spec["workerGroupSpecs"][0]["template"]["spec"]["containers"][0]["resources"]["limits"] =
             json!({GPU: GPUS_PER_NODE.to_string()});
         spec["rayVersion"] = "2.61.0".into();
-        if self == Self::BuiltInWithLongGrace {
+        if self == Self::LongGrace {
             for holder in ["/headGroupSpec", "/workerGroupSpecs/0"] {
                 let pod = &mut spec.pointer_mut(holder).unwrap()["template"]["spec"];
                 pod["terminationGracePeriodSeconds"] = NOTICE_SECONDS.into();
@@ -78,7 +83,7 @@ impl Setup {
         }
         let mut cluster = named(name, ray("RayCluster", spec));
         cluster["metadata"]["namespace"] = namespace(cohort, job.team).into();
-        if matches!(self, Self::Notice { .. }) {
+        if matches!(self, Self::Notice | Self::SomeElastic | Self::AllElastic) {
             cluster = annotated(NOTICE, &format!("{NOTICE_SECONDS}s"), cluster);
         }
         if fewest < job.workers {

@@ -17,23 +17,35 @@ struct Job {
     name: String,
     path: String,
     training: Training,
-    /// It arrived within its team's quota, found the nodes taken, and has not had all its workers yet.
-    is_reclaiming: bool,
+    /// Until it first has all its workers.
+    wait: Option<Wait>,
     is_deleted: bool,
+}
+
+/// The waits that are measured, both of jobs that arrive within their team's quota.
+enum Wait {
+    /// There were free nodes, so the wait is only the controllers' work.
+    Start,
+    /// Another team had borrowed the nodes.
+    Reclaim,
 }
 
 pub struct Cohort {
     pub name: String,
     pub nodes: Nodes,
+    /// How far the day has been played.
+    pub minute: f64,
     case: Case,
     to_come: VecDeque<Arrival>,
     jobs: Vec<Job>,
+    start_waits: Vec<f64>,
     reclaim_waits: Vec<f64>,
     overbooked: f64,
     empty: f64,
+    unwanted: f64,
 }
 
-/// The five kinds of GPU hours add up to what the cohort has in a day.
+/// The six kinds of GPU hours add up to what the cohort has in a day.
 #[derive(Serialize)]
 pub struct Outcome {
     #[serde(flatten)]
@@ -43,10 +55,13 @@ pub struct Outcome {
     pub saving_and_loading_gpu_hours: f64,
     /// Of workers that run, but that their job cannot use yet.
     pub unused_gpu_hours: f64,
-    /// Of nodes that have no pod.
+    /// Of nodes that have no pod, although a job waits for workers.
     pub empty_gpu_hours: f64,
+    /// Of nodes that no job wants.
+    pub unwanted_gpu_hours: f64,
     pub jobs_done: usize,
-    /// From the shortest to the longest.
+    /// These two go from the shortest wait to the longest.
+    pub start_minutes: Vec<f64>,
     pub reclaim_wait_minutes: Vec<f64>,
     pub overbooked_minutes: f64,
 }
@@ -56,28 +71,41 @@ impl Cohort {
         Self {
             name,
             nodes: Nodes::default(),
+            minute: 0.0,
             case,
             to_come: arrivals.iter().cloned().collect(),
             jobs: Vec::new(),
+            start_waits: Vec::new(),
             reclaim_waits: Vec::new(),
             overbooked: 0.0,
             empty: 0.0,
+            unwanted: 0.0,
         }
     }
 
-    /// Plays the `minutes` that have passed, up to this minute of the day.
-    pub fn advance(&mut self, api: &Api, minute: f64, minutes: f64) {
+    /// Plays the day up to this minute.
+    pub fn advance(&mut self, api: &Api, minute: f64) {
+        let minutes = minute - std::mem::replace(&mut self.minute, minute);
+        if minutes <= 0.0 {
+            return;
+        }
         if self.nodes.live_workers() > NODES {
             self.overbooked += minutes;
         }
-        self.empty += minutes * f64::from(NODES - self.nodes.taken());
+        let free = NODES - self.nodes.taken();
+        let unwanted = NODES.saturating_sub(self.workers_wanted(|_| true)).min(free);
+        self.unwanted += minutes * f64::from(unwanted);
+        self.empty += minutes * f64::from(free - unwanted);
         for job in self.jobs.iter_mut().filter(|job| !job.is_deleted) {
             let nodes = self.nodes.running(&job.name);
             job.training.advance(minutes, &nodes);
             let is_whole = nodes.len() > job.arrival.workers as usize;
-            if job.is_reclaiming && (is_whole || job.training.is_done() || minute >= MINUTES) {
-                job.is_reclaiming = false;
-                self.reclaim_waits.push(minute - job.arrival.minute);
+            if is_whole || job.training.is_done() || minute >= MINUTES {
+                match job.wait.take() {
+                    Some(Wait::Start) => self.start_waits.push(minute - job.arrival.minute),
+                    Some(Wait::Reclaim) => self.reclaim_waits.push(minute - job.arrival.minute),
+                    None => {}
+                }
             }
             if job.training.is_done() {
                 job.is_deleted = true;
@@ -94,23 +122,32 @@ impl Cohort {
         }
     }
 
+    fn workers_wanted(&self, is_counted: impl Fn(&str) -> bool) -> u32 {
+        let jobs = self.jobs.iter().filter(|job| !job.is_deleted && is_counted(job.arrival.team));
+        jobs.map(|job| job.arrival.workers).sum()
+    }
+
     fn submit(&mut self, api: &Api, arrival: Arrival) {
         let Case { setup, checkpoint_minutes } = self.case;
         let name = format!("job{}", self.jobs.len());
         let cluster = setup.cluster(&arrival, &self.name, &name);
-        let of_team = |job: &&Job| job.arrival.team == arrival.team && !job.is_deleted;
-        let asked: u32 = self.jobs.iter().filter(of_team).map(|job| job.arrival.workers).sum();
-        let is_within_quota = asked + arrival.workers <= NODES_PER_TEAM;
-        let fits = self.nodes.live_workers() + arrival.workers <= NODES;
+        let asked = self.workers_wanted(|team| team == arrival.team);
+        let wait = if asked + arrival.workers > NODES_PER_TEAM {
+            None
+        } else if self.nodes.live_workers() + arrival.workers <= NODES {
+            Some(Wait::Start)
+        } else {
+            Some(Wait::Reclaim)
+        };
         self.jobs.push(Job {
             name,
             path: path_of(&cluster),
             training: Training::new(
                 arrival.work,
                 setup.fewest_workers(&arrival),
-                checkpoint_minutes,
+                checkpoint_minutes.into(),
             ),
-            is_reclaiming: is_within_quota && !fits,
+            wait,
             is_deleted: false,
             arrival,
         });
@@ -126,7 +163,9 @@ impl Cohort {
         let useful = sum(Training::progress);
         let lost = sum(|training| training.lost);
         let overhead = sum(|training| training.overhead);
-        let unused = f64::from(NODES) * MINUTES - useful - lost - overhead - self.empty;
+        let unused =
+            f64::from(NODES) * MINUTES - useful - lost - overhead - self.empty - self.unwanted;
+        self.start_waits.sort_by(f64::total_cmp);
         self.reclaim_waits.sort_by(f64::total_cmp);
         Outcome {
             case: self.case,
@@ -135,7 +174,9 @@ impl Cohort {
             saving_and_loading_gpu_hours: gpu_hours(overhead),
             unused_gpu_hours: gpu_hours(unused),
             empty_gpu_hours: gpu_hours(self.empty),
+            unwanted_gpu_hours: gpu_hours(self.unwanted),
             jobs_done: self.jobs.iter().filter(|job| job.is_deleted).count(),
+            start_minutes: self.start_waits,
             reclaim_wait_minutes: self.reclaim_waits,
             overbooked_minutes: self.overbooked,
         }

@@ -429,7 +429,7 @@ spec:
         - --log-format=json
         - --log-level=info
         - --shutdown-delay=5s
-        image: rayquota:0.2.0
+        image: rayquota:0.3.0
         imagePullPolicy: IfNotPresent
         livenessProbe:
           httpGet:

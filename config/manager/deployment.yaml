@@ -34,7 +34,7 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
       containers:
         - name: rayquota
-          image: "rayquota:0.2.0"
+          image: "rayquota:0.3.0"
           imagePullPolicy: IfNotPresent
           resources:
             limits:

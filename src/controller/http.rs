@@ -14,16 +14,17 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 pub type Response = http::Response<Full<Bytes>>;
 
-/// The API server drops an unused connection sooner, so we never close one that it is about to use.
+/// The API server drops an unused connection after 90 seconds, so we never close one that it is about
+/// to use. That goes for a new one too: it opens some for requests that then find another free.
 const KEEP_ALIVE: Duration = Duration::from_secs(120);
-/// The TLS handshake may take this long, and so may the head of the first request.
-const GREETING: Duration = Duration::from_secs(5);
+/// As long as the API server itself allows.
+const HANDSHAKE: Duration = Duration::from_secs(10);
 /// Further connections wait in the kernel's backlog.
 const MAX_CONNECTIONS: usize = 512;
 const MAX_HEAD_BYTES: usize = 32 << 10;
@@ -70,7 +71,7 @@ pub async fn serve<H, F>(
                 let _permit = permit;
                 match tls {
                     None => converse(socket, handler, watcher).await,
-                    Some(tls) => match timeout(GREETING, tls.accept(socket)).await {
+                    Some(tls) => match timeout(HANDSHAKE, tls.accept(socket)).await {
                         Ok(Ok(stream)) => converse(stream, handler, watcher).await,
                         failure => tracing::debug!(?failure, "TLS handshake failed"),
                     },
@@ -94,10 +95,7 @@ async fn converse<H, F>(
     H: Fn(Request<Incoming>) -> F + Send + 'static,
     F: Future<Output = Response> + Send + 'static,
 {
-    let greeted = Arc::new(Notify::new());
-    let greeting = Arc::clone(&greeted);
     let service = service_fn(move |request| {
-        greeting.notify_one();
         let response = handler(request);
         async { Ok::<_, Infallible>(response.await) }
     });
@@ -107,8 +105,58 @@ async fn converse<H, F>(
         .header_read_timeout(KEEP_ALIVE)
         .max_buf_size(MAX_HEAD_BYTES)
         .serve_connection(TokioIo::new(stream), service);
-    tokio::select! {
-        result = watcher.watch(connection) => tracing::trace!(?result, "connection ended"),
-        Err(_) = timeout(GREETING, greeted.notified()) => tracing::debug!("no request came"),
+    let result = watcher.watch(connection).await;
+    tracing::trace!(?result, "connection ended");
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
+    use tokio::time::{Instant, sleep};
+
+    use super::*;
+
+    /// For how long the API server keeps a connection in its pool.
+    const POOLED: Duration = Duration::from_secs(90);
+    const REQUEST: &[u8] = b"POST /mutate HTTP/1.1\r\n\r\n";
+
+    fn connect(connections: &GracefulShutdown) -> DuplexStream {
+        let (client, server) = duplex(MAX_HEAD_BYTES);
+        let handler = |_| async { text(StatusCode::OK, "") };
+        tokio::spawn(converse(server, handler, connections.watcher()));
+        client
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_pooled_connection_stays_open_before_its_first_request_and_after_it() {
+        let connections = GracefulShutdown::new();
+        let mut client = connect(&connections);
+        for _ in 0..2 {
+            sleep(POOLED).await;
+            client.write_all(REQUEST).await.unwrap();
+            let mut reply = Vec::with_capacity(MAX_HEAD_BYTES);
+            client.read_buf(&mut reply).await.unwrap();
+            assert!(reply.starts_with(b"HTTP/1.1 200"), "{}", reply.escape_ascii());
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_connection_without_a_whole_request_is_closed() {
+        let connections = GracefulShutdown::new();
+        for sent in [&b""[..], b"POST /mut"] {
+            let start = Instant::now();
+            let mut client = connect(&connections);
+            client.write_all(sent).await.unwrap();
+            assert_eq!(client.read_to_end(&mut Vec::new()).await.unwrap(), 0);
+            assert_eq!(start.elapsed().as_secs(), KEEP_ALIVE.as_secs());
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_unused_connection_does_not_hold_up_a_shutdown() {
+        let connections = GracefulShutdown::new();
+        let _client = connect(&connections);
+        sleep(Duration::from_secs(1)).await;
+        timeout(Duration::from_secs(1), connections.shutdown()).await.unwrap();
     }
 }

@@ -249,10 +249,9 @@ async fn oversized_nested_and_slow_requests_are_refused(case: &Case) {
         post(wide.len(), &wide),
         post(100, "{"),
         post(2, "{}"),
-        "POST /mut".to_owned(),
     ];
     let replies = futures::future::join_all(requests.map(|request| send(case, request))).await;
-    assert_eq!(replies, ["413", "413", "413", "408", "400", "closed"]);
+    assert_eq!(replies, ["413", "413", "413", "408", "400"]);
     case.stack.await_webhook().await;
 }
 

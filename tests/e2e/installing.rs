@@ -25,6 +25,7 @@ pub fn tests() -> Vec<Test> {
         an_upgrade_from_the_released_chart_restarts_nothing("0.1.0", "--reuse-values"),
         an_upgrade_from_the_released_chart_restarts_nothing("0.1.0", "--reset-then-reuse-values"),
         an_upgrade_from_the_released_chart_restarts_nothing("0.2.0", "--reuse-values"),
+        an_upgrade_from_the_released_chart_restarts_nothing("0.2.0", "--reset-then-reuse-values"),
         uninstalling_strands_nothing,
         uninstalling_waits_for_a_drain,
         detach_finds_rayquota_in_any_namespace,

@@ -21,11 +21,11 @@ pub fn tests() -> Vec<Test> {
     ]
 }
 
-fn with_notice(object: Value) -> Value {
+pub fn with_notice(object: Value) -> Value {
     annotated(NOTICE, "2m", object)
 }
 
-async fn have_notice(case: &Case, count: usize, seconds: i64) -> Vec<Value> {
+pub async fn have_notice(case: &Case, count: usize, seconds: i64) -> Vec<Value> {
     case.has_pods(count, "noticed", |pod| notice_of(pod) == Some(seconds)).await
 }
 
@@ -37,6 +37,14 @@ pub fn drain_timeout(pod: &Value) -> Option<&str> {
 async fn let_go(case: &Case, pod: &Value) {
     let now = json!({"gracePeriodSeconds": 0});
     case.api().call("DELETE", &case.path("Pod", name(pod)), &now).await.unwrap();
+}
+
+/// Has every terminating pod leave now.
+pub async fn end_notices(case: &Case) {
+    for pod in case.list("Pod").await.iter().filter(|pod| is_terminating(pod)) {
+        let_go(case, pod).await;
+    }
+    case.hold("").await;
 }
 
 async fn status_says(case: &Case, object: &str, part: &str) {

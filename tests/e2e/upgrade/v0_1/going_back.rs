@@ -7,6 +7,7 @@ use super::states::{prepare_queue, waiting_job};
 use crate::case::Case;
 use crate::growth::elastic;
 use crate::helm::{CHART, Release};
+use crate::notice::with_notice;
 use crate::replicas::Replicas;
 use crate::stack::outside_the_checkout;
 use crate::{Test, tests};
@@ -18,10 +19,10 @@ pub fn tests() -> Vec<Test> {
 async fn the_released_manifests_restart_nothing(case: &Case) {
     prepare_queue(case).await;
     for (name, object) in [
-        ("plain", ray("RayCluster", fault_tolerant())),
+        ("plain", with_notice(ray("RayCluster", fault_tolerant()))),
         ("gated", elastic("RayCluster", plain())),
         ("with-a-burst", elastic("RayCluster", plain())),
-        ("job", ray("RayJob", plain())),
+        ("job", with_notice(ray("RayJob", plain()))),
         ("service", ray("RayService", plain())),
         ("waiting", waiting_job()),
     ] {

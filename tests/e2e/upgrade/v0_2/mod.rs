@@ -1,10 +1,12 @@
 //! Version 0.2.0, which brought bursts, idle timeouts and MultiKueue.
 //!
-//! Each file here has two halves. One has the release store some objects, and the other takes those
-//! objects to their end under today's version. They meet in a rollout, or through a fixture.
+//! A file that has a fixture has two halves. One has the release store some objects, and the other takes
+//! those to their end under today's version. They meet in a rollout, or through a fixture.
 
 mod clusters;
 mod dispatched;
+mod going_back;
+mod later_features;
 mod topology;
 
 use super::recording;
@@ -22,9 +24,12 @@ pub fn tests() -> Vec<Test> {
 
 pub fn tests_of_the_binary() -> Vec<Test> {
     let mut all = clusters::tests_of_the_binary();
+    all.extend(later_features::tests());
+    all.extend(going_back::tests());
     if support::upstream::Upstream::is_given() {
         all.extend(topology::tests_of_the_binary());
         all.extend(dispatched::tests_of_the_binary());
+        all.extend(going_back::tests_on_real_kuberay());
     }
     all
 }

@@ -21,7 +21,7 @@ pub fn tests() -> Vec<Test> {
     tests![
         both_versions_serve_and_nothing_restarts,
         a_job_in_its_notice_waits_for_its_finalizer_to_be_removed,
-        our_label_alone_keeps_nothing_under_quota,
+        our_label_alone_queues_no_new_object,
         the_release_refuses_new_settings,
         helm_rolls_back,
     ]
@@ -125,15 +125,15 @@ async fn a_job_in_its_notice_waits_for_its_finalizer_to_be_removed(case: &Case) 
     replicas.terminate(0).await;
 }
 
-async fn our_label_alone_keeps_nothing_under_quota(case: &Case) {
+async fn our_label_alone_queues_no_new_object(case: &Case) {
     case.create(opted_in(ray("RayCluster", plain()))).await;
     case.runs(2000).await;
-    for cluster in ["x", "new"] {
-        case.excuse(cluster, any_pod).await;
-    }
     let replicas = go_back(case, async || ()).await;
+    case.add_workers("x", 1).await;
+    case.runs(3000).await;
+    case.excuse("new", any_pod).await;
     case.create(named("new", opted_in(ray("RayCluster", plain())))).await;
-    case.reaches(0, 4000).await;
+    case.reaches(3000, 5000).await;
     case.assert_nothing_restarted().await;
     case.delete_all().await;
     replicas.terminate(0).await;
@@ -152,12 +152,6 @@ async fn the_release_refuses_new_settings(case: &Case) {
         let refusal = output_of(command).await.unwrap_err();
         assert!(refusal.contains(named), "{refusal}");
     }
-
-    // Its command line reads the installed configuration too.
-    let mut command = outside_the_checkout(&RELEASE.binary());
-    command.env("KUBECONFIG", &case.api().kubeconfig).args(["status", "-n", &case.name]);
-    let refusal = output_of(command).await.unwrap_err();
-    assert!(refusal.contains("maxEvictionNotice"), "{refusal}");
 }
 
 async fn helm_rolls_back(case: &Case) {

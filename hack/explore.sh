@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Draws a site and a history from each seed, and runs them on real Kueue, KubeRay and kube-scheduler.
-# docs/development.md describes the sites, the checks and RAYQUOTA_UPSTREAM.
+# docs/testing.md describes the sites, the checks and RAYQUOTA_UPSTREAM.
 set -euo pipefail
 
 usage() {
@@ -27,7 +27,7 @@ done
 EXPLORE_SEEDS=$(seq "$1" "${2:-$1}")
 [[ -n $EXPLORE_SEEDS ]] || usage
 if [[ -z ${RAYQUOTA_UPSTREAM:-} ]]; then
-  echo "Set RAYQUOTA_UPSTREAM to a folder with real Kueue and KubeRay; see docs/development.md." >&2
+  echo "Set RAYQUOTA_UPSTREAM to a folder with real Kueue and KubeRay; see docs/testing.md." >&2
   exit 2
 fi
 [[ -n $steps ]] || : "${replays:=8}"

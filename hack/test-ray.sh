@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Tests submit, the drain, idle clusters, autoscaling and notices on a real Ray, in namespaces that have
 # no network but loopback and that end with the tests. RAYQUOTA_RAY names a virtual environment with
-# ray[serve,train]; docs/development.md describes RAYQUOTA_UPSTREAM. An argument picks tests by name.
+# ray[serve,train]; docs/testing.md describes RAYQUOTA_UPSTREAM. An argument picks tests by name.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 : "${RAYQUOTA_RAY:?must name a virtual environment that has Ray}"

@@ -3,7 +3,7 @@
 # hack/test.sh --all  runs every test that needs no real Kueue, KubeRay or Ray.
 # hack/test.sh --long runs the simulation and the fuzzers ten times as long.
 # hack/test.sh NAME   runs the end-to-end tests that match, quick or slow. All match `::`.
-# docs/development.md describes RAYQUOTA_CRDS and RAYQUOTA_UPSTREAM.
+# docs/testing.md describes RAYQUOTA_CRDS and RAYQUOTA_UPSTREAM.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source hack/lib/tools.sh

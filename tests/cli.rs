@@ -44,21 +44,11 @@ RayCluster/first   head            1      1     512Mi
 }
 
 #[test]
-fn the_manual_shows_what_plan_prints() {
-    for page in [include_str!("../docs/accounting.md"), include_str!("../docs/commands.md")] {
-        let (_, example) = page.split_once("$ rayquota plan manifests/").unwrap();
-        let (files, rest) = example.split_once('\n').unwrap();
-        let (shown, _) = rest.split_once("```").unwrap();
-        assert_eq!(rayquota(&format!("plan manifests/{files}"), "").1, shown);
-    }
-}
-
-#[test]
 fn yaml_and_json_hold_the_same_workloads() {
     let yaml: Value =
         serde_saphyr::from_str(&rayquota("plan -o yaml manifests/examples", "").1).unwrap();
     assert_eq!(yaml["items"], json!(workloads("manifests/examples", "")));
-    assert_eq!(yaml["items"].as_array().unwrap().len(), 5);
+    assert_eq!(yaml["items"].as_array().unwrap().len(), 7);
 }
 
 #[test]

@@ -35,6 +35,7 @@ mod installing;
 mod jobs;
 mod kueue;
 mod looking;
+mod manual;
 mod migration;
 mod monitoring;
 mod multikueue;
@@ -116,6 +117,7 @@ fn all_tests() -> (Vec<Test>, Vec<(&'static str, Vec<Test>)>) {
         neighbours::tests,
         commands::tests,
         answers::tests,
+        manual::tests,
         monitoring::tests,
         chart_values::tests,
         installing::tests,
@@ -151,6 +153,7 @@ fn all_tests() -> (Vec<Test>, Vec<(&'static str, Vec<Test>)>) {
                 looking::tests,
                 migration::tests,
                 trial::tests_beside_the_built_in,
+                manual::tests_beside_the_built_in,
                 multikueue::tests,
                 verdicts::tests,
                 failures::slow_tests,

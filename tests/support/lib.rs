@@ -7,6 +7,7 @@ pub mod audit;
 pub mod control_plane;
 pub mod day;
 pub mod driver;
+pub mod manual;
 pub mod mirror;
 pub mod processes;
 pub mod proxy;

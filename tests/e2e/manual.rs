@@ -78,12 +78,23 @@ async fn follow(case: &Case, page: &Page) {
             run(&command).await.unwrap_or_else(|error| panic!("{command}: {error}"));
             continue;
         }
+        let output =
+            if case.stack.upstream.is_some() { output } else { without_kueues_words(&output) };
         until(&format!("what {} shows for `{command}`", page.path.display()), async || {
             let printed = run(&command).await?;
             if ageless(&printed) == ageless(&output) { Ok(()) } else { Err(format!("\n{printed}")) }
         })
         .await;
     }
+}
+
+/// `status` quotes Kueue up to the end of a paragraph, and embedded admission has nothing to say there.
+fn without_kueues_words(output: &str) -> String {
+    let Some((before, quotation)) = output.split_once("Kueue last said:") else {
+        return output.to_owned();
+    };
+    let (_, after) = quotation.split_once("\n\n").unwrap_or_default();
+    format!("{before}{after}")
 }
 
 /// The words without the ages. An age can change a column's width, and where a line is broken.

@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use serde_json::{Value, json};
-use support::api::{collection, until};
+use serde_json::Value;
+use support::api::until;
 use support::manual::{Example, Page, pages, shell};
 use support::upstream::built_in;
 
@@ -25,7 +25,13 @@ pub fn tests_beside_the_built_in() -> Vec<Test> {
 
 async fn the_first_hour_goes_as_shown(case: &Case) {
     follow(case, &Page::read(Path::new(FIRST_HOUR))).await;
-    delete_ray_objects(case, "first-hour").await;
+    let examples = "manifests/examples/first-hour";
+    let removal = ["delete", "--ignore-not-found", "--wait=false", "-f", examples];
+    case.api().kubectl(&removal, "").await.unwrap();
+    until("its quota given back", async || {
+        expect(case.api().list("Workload", "first-hour").await?.len(), 0)
+    })
+    .await;
 }
 
 async fn the_first_hour_goes_as_shown_in_a_trial(case: &Case) {
@@ -47,15 +53,6 @@ async fn the_other_pages_show_what_is_printed(case: &Case) {
         follow(case, &page).await;
         case.delete_all().await;
     }
-}
-
-async fn delete_ray_objects(case: &Case, namespace: &str) {
-    for kind in ["RayJob", "RayCluster"] {
-        let all = collection(kind, namespace);
-        case.api().call("DELETE", &all, &json!({})).await.unwrap();
-    }
-    let left = async || Ok::<_, String>(case.api().list("Workload", namespace).await?.len());
-    until("no Workload left", async || expect(left().await?, 0)).await;
 }
 
 /// Each command must succeed. One whose output is shown is repeated until it prints that.

@@ -8,6 +8,8 @@ metadata:
     kueue.x-k8s.io/queue-name: team
 spec:
   headGroupSpec:
+    # Kueue's built-in webhook turns a missing one into null, which the API server refuses.
+    rayStartParams: {}
     template:
       spec:
         containers:

@@ -9,6 +9,7 @@ spec:
   gcsFaultToleranceOptions:
     redisAddress: redis:6379
   headGroupSpec:
+    rayStartParams: {}
     template:
       spec:
         containers:
@@ -21,6 +22,7 @@ spec:
       replicas: 1
       minReplicas: 0
       maxReplicas: 4
+      rayStartParams: {}
       template:
         spec:
           containers:

@@ -15,6 +15,7 @@ spec:
       - {policy: DeleteSelf, condition: {jobDeploymentStatus: Failed, ttlSeconds: 604800}}
   rayClusterSpec:
     headGroupSpec:
+      rayStartParams: {}
       template:
         spec:
           containers:
@@ -27,6 +28,7 @@ spec:
         replicas: 1
         minReplicas: 0
         maxReplicas: 4
+        rayStartParams: {}
         template:
           spec:
             containers:

@@ -13,6 +13,7 @@ spec:
   rayClusterConfig:
     enableInTreeAutoscaling: true
     headGroupSpec:
+      rayStartParams: {}
       template:
         spec:
           containers:
@@ -25,6 +26,7 @@ spec:
         replicas: 1
         minReplicas: 0
         maxReplicas: 4
+        rayStartParams: {}
         template:
           spec:
             containers:

@@ -16,6 +16,7 @@ metadata:
     rayquota.dev/burst-priority-class: spare
 spec:
   headGroupSpec:
+    rayStartParams: {}
     template:
       spec:
         containers:
@@ -28,6 +29,7 @@ spec:
       replicas: 8
       minReplicas: 0
       maxReplicas: 8
+      rayStartParams: {}
       template:
         spec:
           containers:

@@ -113,12 +113,11 @@ async fn compare(count: u32, rounds: u32) {
     let mut all = Vec::new();
     for _ in 0..rounds {
         let measure = |subject| admission::measure(subject, count, false);
-        let (floor, built_in) = (measure(Subject::Floor).await, measure(Subject::BuiltIn).await);
-        let (ours, alone) =
-            (measure(Subject::Rayquota).await, measure(Subject::RayquotaAlone).await);
+        let floor = measure(Subject::Floor).await;
+        let built_in = measure(Subject::BuiltIn).await;
+        let ours = measure(Subject::Rayquota).await;
         all.push([
             ("clusters started per second", ours.per_second / built_in.per_second),
-            ("the same, without Kueue's Ray webhooks", alone.per_second / built_in.per_second),
             ("one cluster, create to start", ours.single_ms / built_in.single_ms),
             ("CPU per cluster", ours.cpu_ms / (built_in.cpu_ms - floor.cpu_ms)),
         ]);

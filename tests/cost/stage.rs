@@ -22,15 +22,13 @@ pub enum Subject {
     Floor,
     BuiltIn,
     Rayquota,
-    /// With Kueue's six webhooks for the Ray kinds removed.
-    RayquotaAlone,
     /// With no scheduler. The benchmark answers for Kueue, which would take both cores at this size.
     Unscheduled,
 }
 
 impl Subject {
     pub fn is_rayquota(self) -> bool {
-        matches!(self, Self::Rayquota | Self::RayquotaAlone | Self::Unscheduled)
+        matches!(self, Self::Rayquota | Self::Unscheduled)
     }
 }
 
@@ -105,9 +103,6 @@ impl Stage {
         }
         plane.api.install(&objects).await;
         let stage = Self { plane, upstream, ports: [(); 3].map(|()| free_port()), _folder: folder };
-        if subject == Subject::RayquotaAlone {
-            support::upstream::remove_ray_webhooks(&stage.plane.api).await;
-        }
         if subject.is_rayquota() {
             for file in ["manifests/install.yaml", "manifests/embedded.yaml"] {
                 stage

@@ -45,24 +45,21 @@ struct Teller {
     story: parking_lot::Mutex<Story>,
 }
 
-/// A fault-tolerant cluster is preempted, comes back, and is deleted.
+/// A fault-tolerant cluster gets two more workers, and is deleted.
 pub async fn life(subject: Subject) -> Story {
-    let workers = json!({"workerGroupSpecs": [group("workers", 3)]});
-    let cluster = ray("RayCluster", merged(&fault_tolerant(), &workers));
+    let cluster = ray("RayCluster", fault_tolerant());
     let teller = Teller::new(subject, "5").await;
     let plot = async {
         let cluster = teller.create("created", cluster).await;
-        teller.scene(|cpus| cpus.pods == 4.0).await;
-        teller.hold("termination cleanup").await;
-        let rival = teller.create("preempted", urgent("4")).await;
-        teller.linger(|cpus| cpus.terminating == 4.0, "cleanup").await;
-        teller.scene(|cpus| cpus.pods == 0.0 && cpus.rivals_pods > 0.0).await;
-        teller.delete("resumed", &rival).await;
+        teller.scene(|cpus| cpus.pods == 2.0).await;
+        teller.hold("termination").await;
+        teller.scale("scaled up", &cluster, 3).await;
+        teller.linger(|cpus| cpus.pods == 4.0 || cpus.terminating == 2.0, "").await;
         teller.scene(|cpus| cpus.pods == 4.0).await;
         teller.hold("termination cleanup").await;
         teller.delete("deleted", &cluster).await;
         teller.linger(|cpus| cpus.terminating >= 1.0, "cleanup").await;
-        teller.linger(|cpus| cpus.pods > 0.0 && cpus.pods < 1.0, "").await;
+        teller.linger(|cpus| cpus.pods < 1.0, "").await;
         teller.reach(|cpus| cpus.pods == 0.0 && cpus.reserved == 0.0).await;
         sleep(SCENE / 3).await;
     };
@@ -152,6 +149,13 @@ impl Teller {
         object["metadata"]["namespace"] = NAMESPACE.into();
         self.stage.plane.api.create(&object).await.unwrap();
         object
+    }
+
+    async fn scale(&self, act: &'static str, cluster: &Value, replicas: u32) {
+        self.story.lock().acts.push((self.second(), act));
+        let path = "/spec/workerGroupSpecs/0/replicas";
+        let patch = json!([{"op": "replace", "path": path, "value": replicas}]);
+        self.stage.plane.api.call("PATCH", &path_of(cluster), &patch).await.unwrap();
     }
 
     async fn delete(&self, act: &'static str, object: &Value) {

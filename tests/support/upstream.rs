@@ -162,17 +162,6 @@ pub fn built_in() -> Value {
     })
 }
 
-/// Once Kueue leaves the Ray kinds to rayquota, these six are called and do nothing.
-pub async fn remove_ray_webhooks(api: &Api) {
-    for (kind, prefix) in [("mutating", 'm'), ("validating", 'v')] {
-        let hooks = ["raycluster", "rayjob", "rayservice"]
-            .map(|ray| json!({"name": format!("{prefix}{ray}.kb.io"), "$patch": "delete"}));
-        let object = format!("{kind}webhookconfiguration/kueue-{kind}-webhook-configuration");
-        let patch = json!({"webhooks": hooks}).to_string();
-        api.kubectl(&["patch", &object, "--patch", &patch], "").await.unwrap();
-    }
-}
-
 async fn dashboard(api: Api, request: Request) -> Result<Response, String> {
     let (path, host) = (request.uri().path(), request.uri().host().unwrap_or_default());
     let body = if path.contains("/api/serve/") {

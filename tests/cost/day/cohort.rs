@@ -1,13 +1,16 @@
 //! One case's day: its jobs arrive, run on its nodes and end, and the time is added up.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use serde::Serialize;
 use serde_json::Value;
 use support::api::{Api, path_of};
+use support::audit;
 use support::day::arrivals::Arrival;
 use support::day::training::Training;
 use support::day::{GPUS_PER_NODE, MINUTES, NODES, NODES_PER_TEAM};
+use support::shapes::GPU;
+use support::stand_in::name;
 
 use super::case::Case;
 use super::nodes::Nodes;
@@ -17,30 +20,33 @@ struct Job {
     name: String,
     path: String,
     training: Training,
-    /// Until it first has all its workers.
+    fewest_workers: u32,
     wait: Option<Wait>,
     is_deleted: bool,
 }
 
 /// The waits that are measured, both of jobs that arrive within their team's quota.
 enum Wait {
-    /// There were free nodes, so the wait is only the controllers' work.
+    /// There were free nodes, so the wait until it can run is only the controllers' work.
     Start,
-    /// Another team had borrowed the nodes.
+    /// Another team had borrowed the nodes. The wait lasts until it has all its workers.
     Reclaim,
 }
 
 pub struct Cohort {
     pub name: String,
-    pub nodes: Nodes,
     /// How far the day has been played.
     pub minute: f64,
     case: Case,
+    nodes: Nodes,
+    /// By Workload, the nodes that it holds quota for.
+    reserved: BTreeMap<String, i64>,
     to_come: VecDeque<Arrival>,
     jobs: Vec<Job>,
     start_waits: Vec<f64>,
     reclaim_waits: Vec<f64>,
     overbooked: f64,
+    uncovered: f64,
     empty: f64,
     unwanted: f64,
 }
@@ -63,7 +69,10 @@ pub struct Outcome {
     /// These two go from the shortest wait to the longest.
     pub start_minutes: Vec<f64>,
     pub reclaim_wait_minutes: Vec<f64>,
+    /// While there were more workers than the cohort has quota for.
     pub overbooked_minutes: f64,
+    /// While there were more workers than its Workloads held quota for.
+    pub uncovered_minutes: f64,
 }
 
 impl Cohort {
@@ -71,6 +80,7 @@ impl Cohort {
         Self {
             name,
             nodes: Nodes::default(),
+            reserved: BTreeMap::new(),
             minute: 0.0,
             case,
             to_come: arrivals.iter().cloned().collect(),
@@ -78,8 +88,21 @@ impl Cohort {
             start_waits: Vec::new(),
             reclaim_waits: Vec::new(),
             overbooked: 0.0,
+            uncovered: 0.0,
             empty: 0.0,
             unwanted: 0.0,
+        }
+    }
+
+    /// Takes in a change to one of its pods or Workloads.
+    pub fn observe(&mut self, object: &Value, is_deleted: bool) {
+        if object["kind"] == "Pod" {
+            self.nodes.observe(object, is_deleted, self.minute);
+        } else if is_deleted {
+            self.reserved.remove(name(object));
+        } else {
+            let gpus = audit::charge(object).get(GPU) / 1000;
+            self.reserved.insert(name(object).to_owned(), gpus / i64::from(GPUS_PER_NODE));
         }
     }
 
@@ -92,6 +115,9 @@ impl Cohort {
         if self.nodes.live_workers() > NODES {
             self.overbooked += minutes;
         }
+        if i64::from(self.nodes.live_workers()) > self.reserved.values().sum() {
+            self.uncovered += minutes;
+        }
         let free = NODES - self.nodes.taken();
         let unwanted = NODES.saturating_sub(self.workers_wanted(|_| true)).min(free);
         self.unwanted += minutes * f64::from(unwanted);
@@ -99,13 +125,13 @@ impl Cohort {
         for job in self.jobs.iter_mut().filter(|job| !job.is_deleted) {
             let nodes = self.nodes.running(&job.name);
             job.training.advance(minutes, &nodes);
-            let is_whole = nodes.len() > job.arrival.workers as usize;
-            if is_whole || job.training.is_done() || minute >= MINUTES {
-                match job.wait.take() {
-                    Some(Wait::Start) => self.start_waits.push(minute - job.arrival.minute),
-                    Some(Wait::Reclaim) => self.reclaim_waits.push(minute - job.arrival.minute),
-                    None => {}
-                }
+            let (workers, waits) = match job.wait {
+                Some(Wait::Start) => (job.fewest_workers, &mut self.start_waits),
+                _ => (job.arrival.workers, &mut self.reclaim_waits),
+            };
+            let is_over = nodes.len() > workers as usize || job.training.is_done();
+            if (is_over || minute >= MINUTES) && job.wait.take().is_some() {
+                waits.push(minute - job.arrival.minute);
             }
             if job.training.is_done() {
                 job.is_deleted = true;
@@ -139,14 +165,12 @@ impl Cohort {
         } else {
             Some(Wait::Reclaim)
         };
+        let fewest_workers = setup.fewest_workers(&arrival);
         self.jobs.push(Job {
             name,
             path: path_of(&cluster),
-            training: Training::new(
-                arrival.work,
-                setup.fewest_workers(&arrival),
-                checkpoint_minutes.into(),
-            ),
+            training: Training::new(arrival.work, fewest_workers, checkpoint_minutes.into()),
+            fewest_workers,
             wait,
             is_deleted: false,
             arrival,
@@ -179,6 +203,7 @@ impl Cohort {
             start_minutes: self.start_waits,
             reclaim_wait_minutes: self.reclaim_waits,
             overbooked_minutes: self.overbooked,
+            uncovered_minutes: self.uncovered,
         }
     }
 }

@@ -32,7 +32,7 @@ pub struct Options {
     #[arg(long, default_value_t = 1)]
     pub seed: u64,
     /// How many real minutes that day takes
-    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..=1440))]
+    #[arg(long, default_value_t = 16, value_parser = clap::value_parser!(u32).range(1..=1440))]
     pub minutes: u32,
     /// How many of the day's minutes lie between a job's checkpoints. Each value is a further case
     #[arg(long, default_value = "30,240", value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..))]
@@ -105,15 +105,16 @@ impl Clock {
 
 async fn replay(stage: &Stage, cohorts: &mut [Cohort], clocks: Vec<Clock>) {
     let api = &stage.plane.api;
-    let mut pods = std::pin::pin!(mirror::changes(api, "Pod"));
+    let both =
+        futures::stream::select(mirror::changes(api, "Pod"), mirror::changes(api, "Workload"));
+    let mut changes = std::pin::pin!(both);
     let mut ticks = tokio::time::interval(TICK);
     while cohorts.iter().any(|cohort| cohort.minute < MINUTES) {
         tokio::select! {
-            Some((pod, is_deleted)) = pods.next() => {
-                let namespace = text(&pod["metadata"]["namespace"]);
+            Some((object, is_deleted)) = changes.next() => {
+                let namespace = text(&object["metadata"]["namespace"]);
                 let is_home = |cohort: &&mut Cohort| namespace.starts_with(&cohort.name);
-                let home = cohorts.iter_mut().find(is_home).unwrap();
-                home.nodes.observe(&pod, is_deleted, home.minute);
+                cohorts.iter_mut().find(is_home).unwrap().observe(&object, is_deleted);
             }
             _ = ticks.tick() => {
                 for (cohort, clock) in cohorts.iter_mut().zip(&clocks) {
@@ -128,12 +129,12 @@ fn print(outcomes: &[Outcome]) {
     let first = &outcomes[0];
     println!("With a checkpoint every {} minutes, in GPU hours", first.case.checkpoint_minutes);
     println!(
-        "| Case | Useful | Times | Lost | Saving and loading | Unused | Empty | Not wanted | Jobs done | Start | Reclaims | Median | Longest | Overbooked |"
+        "| Case | Useful | Times | Lost | Saving and loading | Unused | Empty | Not wanted | Jobs done | Start | Reclaims | Median | Longest | Overbooked | Without quota |"
     );
     for outcome in outcomes {
         let waits = &outcome.reclaim_wait_minutes;
         println!(
-            "| {:<27} | {:.0} | {:.2} | {:3.0} | {:3.0} | {:3.0} | {:4.0} | {:3.0} | {} | {:.1} min | {:2} | {:.1} min | {:.0} min | {:.0} min |",
+            "| {:<27} | {:.0} | {:.2} | {:3.0} | {:3.0} | {:3.0} | {:4.0} | {:3.0} | {} | {:.1} min | {:2} | {:.1} min | {:.0} min | {:.0} min | {:.0} min |",
             outcome.case.setup.title(),
             outcome.useful_gpu_hours,
             outcome.useful_gpu_hours / first.useful_gpu_hours,
@@ -148,6 +149,7 @@ fn print(outcomes: &[Outcome]) {
             median(waits),
             waits.last().unwrap_or(&f64::NAN),
             outcome.overbooked_minutes,
+            outcome.uncovered_minutes,
         );
     }
 }

@@ -8,6 +8,9 @@ use support::day::NODES;
 use support::day::training::Node;
 use support::stand_in::{items, label, name};
 
+/// How many minutes Ray takes to shut a node down once nothing runs on it.
+const SHUT_DOWN: f64 = 0.25;
+
 struct Pod {
     path: String,
     cluster: String,
@@ -16,7 +19,7 @@ struct Pod {
     ungated_at: Option<f64>,
     has_node: bool,
     is_running: bool,
-    /// When it is killed, once it has been deleted.
+    /// When it ends, once it has been deleted.
     deadline: Option<f64>,
     has_ended: bool,
 }
@@ -81,8 +84,11 @@ impl Nodes {
     /// Ends the deleted pods that are no longer in use, or whose time is up.
     pub fn end_pods(&mut self, api: &Api, minute: f64, is_used: impl Fn(&str) -> bool) {
         for (name, pod) in &mut self.0 {
-            let Some(deadline) = pod.deadline else { continue };
-            if !pod.has_ended && (minute >= deadline || !is_used(name)) {
+            let Some(deadline) = &mut pod.deadline else { continue };
+            if !is_used(name) {
+                *deadline = deadline.min(minute + SHUT_DOWN);
+            }
+            if !pod.has_ended && minute >= *deadline {
                 pod.has_ended = true;
                 let removal = ("DELETE", pod.path.clone(), json!({"gracePeriodSeconds": 0}));
                 send(api, vec![removal]);

@@ -65,7 +65,7 @@ impl Training {
         self.progress() >= self.work
     }
 
-    /// A terminating pod ends as soon as the job no longer uses it.
+    /// A terminating pod can end early once the job no longer uses it.
     pub fn uses(&self, pod: &str) -> bool {
         self.members.contains(pod)
     }

@@ -55,7 +55,7 @@ pub async fn life(subject: Subject) -> Story {
         teller.hold("termination").await;
         teller.scale("scaled up", &cluster, 3).await;
         teller.linger(|cpus| cpus.pods == 4.0 || cpus.terminating == 2.0, "").await;
-        teller.scene(|cpus| cpus.pods == 4.0).await;
+        teller.scene(|cpus| cpus.pods == 4.0 && cpus.terminating == 0.0).await;
         teller.hold("termination cleanup").await;
         teller.delete("deleted", &cluster).await;
         teller.linger(|cpus| cpus.terminating >= 1.0, "cleanup").await;

@@ -30,7 +30,7 @@ pub fn before_installation(site: &Site, namespaces: Option<&TrialNamespaces>) ->
     let mut next = vec![
         "Next, install a trial, which leaves Kueue as it is (docs/trial.md):".to_owned(),
         format!("{helm} --set trial=true"),
-        "  # or: kubectl apply -f manifests/trial.yaml".to_owned(),
+        "  # or: kubectl apply -f target/dist/trial.yaml".to_owned(),
     ];
     next.extend(namespaces.and_then(first_object).map(|how| format!("Then {how}.")));
     next
@@ -60,7 +60,7 @@ pub fn during_a_trial(site: &Site, config: &Config, namespaces: Option<&TrialNam
         format!(
             "  helm upgrade rayquota CHART --namespace {home} --reuse-values --set trial=false"
         ),
-        "  # or: kubectl apply -f manifests/install.yaml".to_owned(),
+        "  # or: kubectl apply -f target/dist/install.yaml".to_owned(),
         format!("Then move the Ray kinds from Kueue's frameworks to {lists}, and restart Kueue."),
     ]);
     next

@@ -97,7 +97,7 @@ fn a_site_with_nothing_to_gain_is_told_so() {
 
     Next, install a trial, which leaves Kueue as it is (docs/trial.md):
       helm install rayquota CHART --namespace rayquota-system --create-namespace --set trial=true
-      # or: kubectl apply -f manifests/trial.yaml
+      # or: kubectl apply -f target/dist/trial.yaml
     Then label a new Ray object in ns with rayquota.dev/queue-name=queue in place of Kueue's label.
     ");
     let empty = first_screen(&site(Cache::default(), built_in()));
@@ -150,7 +150,7 @@ fn a_large_site_with_every_kind_of_finding_fits_one_screen() {
 
     Next, install a trial, which leaves Kueue as it is (docs/trial.md):
       helm install rayquota CHART --namespace rayquota-system --create-namespace --set trial=true
-      # or: kubectl apply -f manifests/trial.yaml
+      # or: kubectl apply -f target/dist/trial.yaml
     Then label a new Ray object in team-0 with rayquota.dev/queue-name=queue in place of Kueue's label.
     "#);
 
@@ -187,7 +187,7 @@ fn what_could_not_be_read_is_said_and_not_guessed() {
 
     Next, install a trial, which leaves Kueue as it is (docs/trial.md):
       helm install rayquota CHART --namespace rayquota-system --create-namespace --set trial=true
-      # or: kubectl apply -f manifests/trial.yaml
+      # or: kubectl apply -f target/dist/trial.yaml
     ");
 }
 
@@ -248,7 +248,7 @@ fn a_trial_ends_with_the_switch_and_what_that_needs() {
       managedJobsNamespaceSelector: {"matchLabels":{"kueue":"on"}}
     Next, switch (docs/trial.md):
       helm upgrade rayquota CHART --namespace rayquota-system --reuse-values --set trial=false
-      # or: kubectl apply -f manifests/install.yaml
+      # or: kubectl apply -f target/dist/install.yaml
     Then move the Ray kinds from Kueue's frameworks to externalFrameworks, and restart Kueue.
     "#);
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use serde::Serialize;
 use serde_json::Value;
-use support::api::{Api, path_of};
+use support::api::{collection, path_of};
 use support::audit;
 use support::day::arrivals::Arrival;
 use support::day::training::Training;
@@ -12,7 +12,8 @@ use support::day::{GPUS_PER_NODE, MINUTES, NODES, NODES_PER_TEAM};
 use support::shapes::GPU;
 use support::stand_in::name;
 
-use super::case::Case;
+use super::calls::Calls;
+use super::case::{Case, namespace};
 use super::nodes::Nodes;
 
 struct Job {
@@ -107,7 +108,7 @@ impl Cohort {
     }
 
     /// Plays the day up to this minute.
-    pub fn advance(&mut self, api: &Api, minute: f64) {
+    pub fn advance(&mut self, calls: &mut Calls, minute: f64) {
         let minutes = minute - std::mem::replace(&mut self.minute, minute);
         if minutes <= 0.0 {
             return;
@@ -135,16 +136,15 @@ impl Cohort {
             }
             if job.training.is_done() {
                 job.is_deleted = true;
-                let (api, path) = (api.clone(), job.path.clone());
-                tokio::spawn(async move { api.call("DELETE", &path, &Value::Null).await.unwrap() });
+                calls.send(("DELETE", job.path.clone(), Value::Null));
             }
         }
         let is_used =
             |pod: &str| self.jobs.iter().any(|job| !job.is_deleted && job.training.uses(pod));
-        self.nodes.end_pods(api, minute, is_used);
-        self.nodes.start_pods(api);
+        self.nodes.end_pods(calls, minute, is_used);
+        self.nodes.start_pods(calls);
         while let Some(arrival) = self.to_come.pop_front_if(|next| next.minute <= minute) {
-            self.submit(api, arrival);
+            self.submit(calls, arrival);
         }
     }
 
@@ -153,10 +153,11 @@ impl Cohort {
         jobs.map(|job| job.arrival.workers).sum()
     }
 
-    fn submit(&mut self, api: &Api, arrival: Arrival) {
+    fn submit(&mut self, calls: &mut Calls, arrival: Arrival) {
         let Case { setup, checkpoint_minutes } = self.case;
         let name = format!("job{}", self.jobs.len());
         let cluster = setup.cluster(&arrival, &self.name, &name);
+        let clusters = collection("RayCluster", &namespace(&self.name, arrival.team));
         let asked = self.workers_wanted(|team| team == arrival.team);
         let wait = if asked + arrival.workers > NODES_PER_TEAM {
             None
@@ -175,8 +176,7 @@ impl Cohort {
             is_deleted: false,
             arrival,
         });
-        let api = api.clone();
-        tokio::spawn(async move { api.create(&cluster).await.unwrap() });
+        calls.send(("POST", clusters, cluster));
     }
 
     pub fn outcome(mut self) -> Outcome {

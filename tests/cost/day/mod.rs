@@ -2,6 +2,7 @@
 //!
 //! All cases run side by side, so that a slow moment of the machine is slow for each of them.
 
+mod calls;
 mod case;
 mod cohort;
 mod nodes;
@@ -16,6 +17,7 @@ use support::stand_in::text;
 use support::{mirror, shapes};
 
 use crate::stage::Stage;
+use calls::Calls;
 use case::{Case, Setup};
 use cohort::{Cohort, Outcome};
 
@@ -108,6 +110,7 @@ async fn replay(stage: &Stage, cohorts: &mut [Cohort], clocks: Vec<Clock>) {
     let both =
         futures::stream::select(mirror::changes(api, "Pod"), mirror::changes(api, "Workload"));
     let mut changes = std::pin::pin!(both);
+    let mut calls = Calls::new(api);
     let mut ticks = tokio::time::interval(TICK);
     while cohorts.iter().any(|cohort| cohort.minute < MINUTES) {
         tokio::select! {
@@ -118,8 +121,9 @@ async fn replay(stage: &Stage, cohorts: &mut [Cohort], clocks: Vec<Clock>) {
             }
             _ = ticks.tick() => {
                 for (cohort, clock) in cohorts.iter_mut().zip(&clocks) {
-                    cohort.advance(api, clock.minute());
+                    cohort.advance(&mut calls, clock.minute());
                 }
+                calls.check();
             }
         }
     }

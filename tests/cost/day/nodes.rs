@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use support::api::{Api, path_of};
+use support::api::path_of;
 use support::day::NODES;
 use support::day::training::Node;
 use support::stand_in::{items, label, name};
+
+use super::calls::Calls;
 
 /// How many minutes Ray takes to shut a node down once nothing runs on it.
 const SHUT_DOWN: f64 = 0.25;
@@ -82,7 +84,7 @@ impl Nodes {
     }
 
     /// Ends the deleted pods that are no longer in use, or whose time is up.
-    pub fn end_pods(&mut self, api: &Api, minute: f64, is_used: impl Fn(&str) -> bool) {
+    pub fn end_pods(&mut self, calls: &mut Calls, minute: f64, is_used: impl Fn(&str) -> bool) {
         for (name, pod) in &mut self.0 {
             let Some(deadline) = &mut pod.deadline else { continue };
             if !is_used(name) {
@@ -91,13 +93,13 @@ impl Nodes {
             if !pod.has_ended && minute >= *deadline {
                 pod.has_ended = true;
                 let removal = ("DELETE", pod.path.clone(), json!({"gracePeriodSeconds": 0}));
-                send(api, vec![removal]);
+                calls.send_for_pod(vec![removal]);
             }
         }
     }
 
     /// Starts each head, and as many workers as there are free nodes, the oldest first.
-    pub fn start_pods(&mut self, api: &Api) {
+    pub fn start_pods(&mut self, calls: &mut Calls) {
         let mut free = NODES - self.taken();
         let is_pending =
             |pod: &Pod| pod.ungated_at.is_some() && !pod.has_node && pod.deadline.is_none();
@@ -113,24 +115,10 @@ impl Nodes {
                 json!({"metadata": {"name": name}, "target": {"kind": "Node", "name": "node"}});
             let ready = json!([{"type": "Ready", "status": "True"}]);
             let status = json!({"phase": "Running", "conditions": ready, "podIP": "127.0.0.1"});
-            let calls = vec![
+            calls.send_for_pod(vec![
                 ("POST", format!("{}/binding", pod.path), binding),
                 ("PATCH", format!("{}/status", pod.path), json!({"status": status})),
-            ];
-            send(api, calls);
+            ]);
         }
     }
-}
-
-/// Makes the calls in turn, without holding up the day. They end if the pod has been deleted meanwhile.
-fn send(api: &Api, calls: Vec<(&'static str, String, Value)>) {
-    let api = api.clone();
-    tokio::spawn(async move {
-        for (method, path, body) in calls {
-            if let Err(error) = api.call(method, &path, &body).await {
-                assert!(error.starts_with("404") || error.starts_with("409"), "{path}: {error}");
-                return;
-            }
-        }
-    });
 }

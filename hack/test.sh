@@ -13,10 +13,12 @@ need etcd kube-apiserver kube-controller-manager kubectl helm prometheus promtoo
 case "$*" in
   "")
     cargo test --locked
+    hack/draw.sh --check
     RAYQUOTA_QUICK=1 cargo test --locked --test e2e
     ;;
   --all)
     cargo test --locked
+    hack/draw.sh --check
     cargo test --locked --test e2e
     hack/test-image.sh
     ;;

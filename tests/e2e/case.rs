@@ -152,7 +152,12 @@ impl Case {
 
     pub async fn kubectl(&self, arguments: &[&str], input: &Value) -> String {
         let arguments = [arguments, &["--namespace", &self.name]].concat();
-        self.api().kubectl(&arguments, &input.to_string()).await.unwrap()
+        // `kubectl replace` reads the object before it writes it, and a controller may write in between.
+        let attempt = async || match self.api().kubectl(&arguments, &input.to_string()).await {
+            Err(error) if error.contains("the object has been modified") => Err(error),
+            outcome => Ok(outcome),
+        };
+        until("kubectl to meet no conflict", attempt).await.unwrap()
     }
 
     /// A client with a new ServiceAccount that has these rules in the namespace, and no others.

@@ -1,7 +1,6 @@
 //! What users do to their objects, and what the webhook makes of it.
 
 use serde_json::{Value, json};
-use support::api::until;
 use support::shapes::*;
 use support::stand_in::{label, merged, name};
 use support::upstream::Upstream;
@@ -67,13 +66,7 @@ async fn the_same_manifest_again_changes_nothing(case: &Case, kind: &str, how: &
         json!({"pool": "a"})
     );
 
-    let arguments = [command(how), vec!["--namespace", &case.name]].concat();
-    // `replace` sends the version that it has just read, which KubeRay may have moved on from.
-    let again = async || match case.api().kubectl(&arguments, &manifest.to_string()).await {
-        Err(error) if error.contains("has been modified") => Err(error),
-        other => Ok(other),
-    };
-    until("the manifest applied", again).await.unwrap();
+    case.kubectl(&command(how), &manifest).await;
     assert_ne!(case.get(kind, "x").await["spec"]["suspend"], true);
     let after = case.only("RayCluster").await;
     let workers = |cluster: &Value| cluster["spec"]["workerGroupSpecs"][0]["template"].clone();

@@ -21,7 +21,6 @@ struct Job {
     name: String,
     path: String,
     training: Training,
-    fewest_workers: u32,
     wait: Option<Wait>,
     is_deleted: bool,
 }
@@ -127,7 +126,9 @@ impl Cohort {
             let nodes = self.nodes.running(&job.name);
             job.training.advance(minutes, &nodes);
             let (workers, waits) = match job.wait {
-                Some(Wait::Start) => (job.fewest_workers, &mut self.start_waits),
+                Some(Wait::Start) => {
+                    (self.case.setup.fewest_workers(&job.arrival), &mut self.start_waits)
+                }
                 _ => (job.arrival.workers, &mut self.reclaim_waits),
             };
             let is_over = nodes.len() > workers as usize || job.training.is_done();
@@ -171,7 +172,6 @@ impl Cohort {
             name,
             path: path_of(&cluster),
             training: Training::new(arrival.work, fewest_workers, checkpoint_minutes.into()),
-            fewest_workers,
             wait,
             is_deleted: false,
             arrival,

@@ -4,10 +4,13 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use support::control_plane::{localize, read_manifests};
+use support::shapes::{named, plain, ray};
 
 use crate::case::Case;
+use crate::helm::Release;
 use crate::operations::remove_webhooks;
 use crate::replicas::Replicas;
+use crate::stack::outside_the_checkout;
 
 /// A folder with a binary `rayquota-VERSION` for each release.
 const BINARIES: &str = "RAYQUOTA_RELEASES";
@@ -42,6 +45,16 @@ impl Released<'_> {
         let names = ["install.yaml"].into_iter().chain(embedded);
         let manifests = names.flat_map(|name| read_manifests(Path::new(&self.file(name))));
         localize(manifests.collect(), webhook_port)
+    }
+
+    /// Starts it after a Helm rollback. It must admit a second cluster, and restart nothing.
+    pub async fn assert_takes_over(self, case: &Case, release: &Release<'_>) {
+        let account = case.stack.plane.kubeconfig_for(&release.namespace, "rayquota").await;
+        release.start_as(outside_the_checkout(&self.binary()), &account).await;
+        case.stack.await_webhook().await;
+        case.create(named("newcomer", ray("RayCluster", plain()))).await;
+        case.runs(4000).await;
+        case.assert_nothing_restarted().await;
     }
 
     /// Puts it in the place of today's version, with its own roles and hooks. Only replica 0 runs.

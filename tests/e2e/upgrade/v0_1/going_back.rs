@@ -9,7 +9,6 @@ use crate::growth::elastic;
 use crate::helm::{CHART, Release};
 use crate::notice::with_notice;
 use crate::replicas::Replicas;
-use crate::stack::outside_the_checkout;
 use crate::{Test, tests};
 
 pub fn tests() -> Vec<Test> {
@@ -75,11 +74,6 @@ async fn helm_rolls_back(case: &Case) {
     let replicas = release.get("Deployment", "rayquota").await["spec"]["replicas"].take();
     assert_eq!(replicas, 2);
     release.allow_embedded_admission(&RELEASE.file("embedded.yaml")).await;
-    let account = case.stack.plane.kubeconfig_for(&release.namespace, "rayquota").await;
-    release.start_as(outside_the_checkout(&RELEASE.binary()), &account).await;
-    case.stack.await_webhook().await;
-    case.create(named("newcomer", ray("RayCluster", plain()))).await;
-    case.runs(4000).await;
-    case.assert_nothing_restarted().await;
+    RELEASE.assert_takes_over(case, &release).await;
     release.discard().await;
 }

@@ -168,12 +168,7 @@ async fn helm_rolls_back(case: &Case) {
     let refusal = release.helm(&downgrade).await.unwrap_err();
     assert!(refusal.contains("maxEvictionNotice"), "{refusal}");
     release.helm(&["rollback", "rayquota", "1"]).await.unwrap();
-    let account = case.stack.plane.kubeconfig_for(&release.namespace, "rayquota").await;
-    release.start_as(outside_the_checkout(&RELEASE.binary()), &account).await;
-    case.stack.await_webhook().await;
-    case.create(named("newcomer", ray("RayCluster", plain()))).await;
-    case.runs(4000).await;
-    case.assert_nothing_restarted().await;
+    RELEASE.assert_takes_over(case, &release).await;
     release.discard().await;
 }
 

@@ -242,6 +242,6 @@ async fn settings_of_kueue_that_cannot_be_read_are_named_in_the_log(case: &Case)
     case.api().call("PATCH", path, &broken).await.unwrap();
     case.stack.restart_rayquota(json!({}), &[]).await;
     case.api().call("PATCH", path, &json!({"data": before})).await.unwrap();
-    let log = fs::read_to_string(case.stack.plane.folder.join("rayquota.log")).unwrap();
+    let log = case.stack.log();
     assert!(log.contains("kueue-system/kueue-manager-config: expected a mapping. Assuming"));
 }

@@ -188,6 +188,10 @@ impl Stack {
         self.plane.kubeconfig_for("rayquota-system", "rayquota").await;
     }
 
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.plane.folder.join("rayquota.log")).unwrap()
+    }
+
     pub fn kill_rayquota(&self) {
         self.is_changed.store(true, Ordering::SeqCst);
         self.plane.processes.kill("rayquota");

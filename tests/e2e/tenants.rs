@@ -25,7 +25,10 @@ pub fn tests() -> Vec<Test> {
 }
 
 pub fn tests_of_kueues_scheduler() -> Vec<Test> {
-    let mut all = tests![one_cpu_costs_one_worker_in_a_shared_pool];
+    let mut all = tests![
+        one_cpu_costs_one_worker_in_a_shared_pool,
+        no_worker_leaves_for_quota_that_kueue_keeps_for_its_owner
+    ];
     all.extend(alone(tests![
         a_worker_with_no_node_blocks_no_queue,
         fair_sharing_restarts_a_growing_cluster_only_once,
@@ -151,6 +154,30 @@ async fn one_cpu_costs_one_worker_in_a_shared_pool(case: &Case) {
     case.create(newcomer("1")).await;
     case.has_pods(1, "newcomer", |pod| label(pod, "ray.io/cluster") == "newcomer").await;
     case.runs(6000).await;
+    assert_eq!(case.deleted_pods().await.len(), 1);
+}
+
+async fn no_worker_leaves_for_quota_that_kueue_keeps_for_its_owner(case: &Case) {
+    let owner = format!("{}-owner", case.name);
+    let strict = json!({"spec": {"cohortName": case.name, "queueingStrategy": "StrictFIFO"}});
+    case.create_global(merged(&cluster_queue(&owner, &[("default", "4")]), &strict)).await;
+    case.create(kueue("LocalQueue", "owner", json!({"clusterQueue": owner}))).await;
+    case.set_quota("0").await;
+    case.change_queue(json!({"cohortName": case.name})).await;
+    case.create(shrinkable("RayCluster", between(1, 3))).await;
+    case.runs(4000).await;
+    let is_refused = |workload: &Value| workload["status"].to_string().contains("insufficient");
+    case.create(named("large", labelled(QUEUE, "owner", newcomer("3")))).await;
+    case.has("Workload", 1, "refused", is_refused).await;
+    case.create(newcomer("1")).await;
+    case.has("Workload", 2, "refused", is_refused).await;
+    let is_about_it = |line: &str| line.contains("do not give way") && line.contains(&case.name);
+    let is_logged = || case.stack.log().lines().any(is_about_it);
+    until("the reason in the log", async || expect(is_logged(), true)).await;
+    assert_eq!(case.deleted_pods().await.len(), 0);
+
+    case.delete("RayCluster", "large", "Background").await;
+    case.has_pods(1, "newcomer", |pod| label(pod, "ray.io/cluster") == "newcomer").await;
     assert_eq!(case.deleted_pods().await.len(), 1);
 }
 

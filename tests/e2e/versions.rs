@@ -38,7 +38,7 @@ async fn run_and_doctor_name_an_old_operator_and_its_missing_gate(case: &Case) {
 
     let (is_well, report) = case.stack.rayquota(&["doctor", "--namespace", &case.name]).await;
     case.stack.restart_rayquota(json!({}), &[]).await;
-    let log = std::fs::read_to_string(case.stack.plane.folder.join("rayquota.log")).unwrap();
+    let log = case.stack.log();
     case.api()
         .call("DELETE", &case.path("Deployment", "kuberay-operator"), &Value::Null)
         .await

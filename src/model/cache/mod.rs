@@ -39,6 +39,8 @@ struct Cached {
     object: Arc<Object>,
     /// When this process first saw the current generation of its spec.
     spec_seen_at: Timestamp,
+    /// When this process saw its latest change.
+    changed_at: Timestamp,
 }
 
 impl Cache {
@@ -70,7 +72,7 @@ impl Cache {
             Some(old) if old.object.meta().generation == *generation => old.spec_seen_at,
             _ => now,
         };
-        Cached { spec_seen_at, object: object.into() }
+        Cached { spec_seen_at, changed_at: now, object: object.into() }
     }
 
     fn insert(&mut self, cached: Cached) {
@@ -204,6 +206,10 @@ impl Cache {
 
     pub fn workloads(&self) -> impl Iterator<Item = &Workload> {
         self.objects().filter_map(Object::as_workload)
+    }
+
+    pub fn changed_at(&self, workload: &Workload) -> Option<Timestamp> {
+        Some(self.objects.get(&workload.meta.uid)?.changed_at)
     }
 
     pub fn cluster_queues(&self) -> impl Iterator<Item = &ClusterQueue> {

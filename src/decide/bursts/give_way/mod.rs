@@ -4,6 +4,7 @@
 //! still lacks room after a few seconds, with nothing leaving to make room, would wait for ever.
 
 mod pool;
+mod rivals;
 #[cfg(test)]
 mod tests;
 
@@ -33,6 +34,8 @@ pub struct Contention(BTreeMap<String, Progress>);
 
 #[derive(Clone, Copy)]
 enum Progress {
+    /// Kueue would not let the Workload have the quota that optional bursts could free.
+    Blocked,
     /// Since this time, the Workload has fitted only without some optional bursts.
     Short(Timestamp),
     /// Optional bursts are leaving to make room for the Workload.
@@ -48,6 +51,8 @@ pub struct Resolution {
     /// By ClusterQueue, the Workload that no optional burst may take the quota from.
     pub contended: BTreeMap<String, String>,
     pub evictions: Vec<Step>,
+    /// The Workloads that nothing gives way to, as Kueue would keep the quota for another queue.
+    pub newly_blocked: Vec<String>,
 }
 
 impl Contention {
@@ -68,7 +73,7 @@ impl Contention {
     /// Whether another look could give another resolution, though nothing has changed.
     pub fn is_due(&self, now: Timestamp) -> bool {
         self.0.values().any(|progress| match progress {
-            Progress::Short(_) | Progress::HasRoom(_) => true,
+            Progress::Blocked | Progress::Short(_) | Progress::HasRoom(_) => true,
             Progress::MakingRoom => false,
             Progress::GivenUp(since) => now.duration_since(*since) >= TRY_AGAIN_AFTER,
         })
@@ -111,6 +116,7 @@ impl Contention {
         now: Timestamp,
         resolution: &mut Resolution,
     ) {
+        let rivals = pool.rivals(now);
         let mut line = pool.line();
         // Skip the Workloads that we have given up on.
         line.retain(|contender| !self.0.contains_key(&contender.workload.meta.uid));
@@ -119,12 +125,20 @@ impl Contention {
             let earlier = before.get(uid).copied();
             let Some(victims) = pool.victims(contender) else { continue };
             let has_waited = |since: Timestamp, time| now.duration_since(since) >= time;
-            let progress = match earlier {
-                // The Workload fits, or will, with no help from us.
-                None | Some(Progress::Short(_) | Progress::GivenUp(_)) if victims.is_empty() => {
-                    continue;
+            let has_begun = matches!(earlier, Some(Progress::MakingRoom | Progress::HasRoom(_)));
+            // The Workload fits, or will, with no help from us.
+            if !has_begun && victims.is_empty() {
+                continue;
+            }
+            if !has_begun && pool.is_in_vain(contender, &victims, &rivals) {
+                if !matches!(earlier, Some(Progress::Blocked)) {
+                    resolution.newly_blocked.push(full_name(contender.workload));
                 }
-                None | Some(Progress::GivenUp(_)) => Progress::Short(now),
+                self.0.insert(uid.clone(), Progress::Blocked);
+                continue;
+            }
+            let progress = match earlier {
+                None | Some(Progress::Blocked | Progress::GivenUp(_)) => Progress::Short(now),
                 Some(Progress::Short(since)) if !has_waited(since, KUEUES_TURN) => {
                     Progress::Short(since)
                 }
@@ -136,8 +150,14 @@ impl Contention {
                 Some(_) => Progress::HasRoom(now),
             };
             self.0.insert(uid.clone(), progress);
-            if matches!(progress, Progress::MakingRoom | Progress::HasRoom(_)) {
-                resolution.make_room(pool, contender.workload, &victims, now);
+            match progress {
+                // Kueue undoes a hold on a Workload that it is just trying, so the holds come a
+                // look before the evictions, and have time to be written again.
+                Progress::Short(_) => resolution.make_room(pool, contender.workload, &[], now),
+                Progress::MakingRoom | Progress::HasRoom(_) => {
+                    resolution.make_room(pool, contender.workload, &victims, now);
+                }
+                Progress::Blocked | Progress::GivenUp(_) => {}
             }
             return;
         }
@@ -153,7 +173,7 @@ impl Resolution {
         victims: &[&Workload],
         now: Timestamp,
     ) {
-        let name = format!("{}/{}", waiting.meta.namespace, waiting.meta.name);
+        let name = full_name(waiting);
         for queue in pool.charged.queues() {
             self.contended.insert(queue.meta.name.clone(), name.clone());
         }
@@ -162,4 +182,8 @@ impl Resolution {
         let writes = victims.iter().map(|burst| Write::condition(burst, evicted.clone(), now));
         self.evictions.extend(Step::batch(Action::GiveWay, writes));
     }
+}
+
+fn full_name(Workload { meta, .. }: &Workload) -> String {
+    format!("{}/{}", meta.namespace, meta.name)
 }

@@ -3,15 +3,17 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
+
+use super::rivals;
 use crate::decide::quota::{Fit, Tree};
 use crate::model::api::{
     ByFlavor, ClusterQueue, PodSet, Quantity, Resources, StopPolicy, Workload,
 };
 use crate::model::cache::Cache;
-use crate::model::catalog::Catalog;
 
 pub struct Pool<'a> {
-    catalog: &'a Catalog,
+    cache: &'a Cache,
     /// The tree with all that Kueue charges to its queues.
     pub charged: Tree<'a>,
     /// The same tree without the Workloads that are being evicted or deleted.
@@ -31,7 +33,7 @@ struct OptionalBurst<'a> {
 #[derive(Clone, Copy)]
 pub struct Contender<'a> {
     pub workload: &'a Workload,
-    queue: &'a ClusterQueue,
+    pub queue: &'a ClusterQueue,
 }
 
 impl<'a> Pool<'a> {
@@ -44,7 +46,7 @@ impl<'a> Pool<'a> {
                 tree.queues().map(|queue| (queue.meta.name.as_str(), (pools.len(), queue))),
             );
             pools.push(Self {
-                catalog,
+                cache,
                 charged: tree.clone(),
                 staying: tree.clone(),
                 optional: Vec::new(),
@@ -92,27 +94,10 @@ impl<'a> Pool<'a> {
             without_optional.give_back(&holder.queue.meta.name, &holder.charge);
         }
         let mut line = Vec::new();
-        for queue in
-            self.charged.queues().filter(|queue| queue.spec.stop_policy == StopPolicy::None)
-        {
-            let pending = self.pending.get(queue.meta.name.as_str()).into_iter().flatten().copied();
-            let weighed: Vec<&Workload> = if !queue.is_strict_fifo() {
-                // Kueue may not try a Workload that is like one it has refused. The refused
-                // Workload stands for both.
-                pending.filter(|workload| workload.refusal().is_some()).collect()
-            } else if queue.shares_admission_fairly() {
-                // The order of this queue depends on past usage, which only Kueue knows.
-                Vec::new()
-            } else {
-                let candidates = pending.filter(|workload| self.may_be_admitted(workload, queue));
-                Vec::from_iter(candidates.min_by_key(|workload| workload.queue_order()))
-            };
+        for queue in self.charged.queues() {
             let most = most_free(&without_optional, queue);
-            for workload in weighed {
-                if !exceeds(workload, &most)
-                    && !workload.is_refused_for_more_than_quota()
-                    && self.may_be_admitted(workload, queue)
-                {
+            for workload in self.tried_in(queue) {
+                if !exceeds(workload, &most) {
                     line.push(Contender { workload, queue });
                 }
             }
@@ -121,9 +106,30 @@ impl<'a> Pool<'a> {
         line
     }
 
+    /// The Workloads for which Kueue looks for quota in this queue.
+    fn tried_in(&self, queue: &ClusterQueue) -> Vec<&'a Workload> {
+        if queue.spec.stop_policy != StopPolicy::None {
+            return Vec::new();
+        }
+        let pending = self.pending.get(queue.meta.name.as_str()).into_iter().flatten().copied();
+        let allowed = pending.filter(|workload| self.may_be_admitted(workload, queue));
+        let mut tried: Vec<&Workload> = if !queue.is_strict_fifo() {
+            // Kueue may not try a Workload that is like one it has refused. The refused
+            // Workload stands for both.
+            allowed.filter(|workload| workload.refusal().is_some()).collect()
+        } else if queue.shares_admission_fairly() {
+            // The order of this queue depends on past usage, which only Kueue knows.
+            Vec::new()
+        } else {
+            Vec::from_iter(allowed.min_by_key(|workload| workload.queue_order()))
+        };
+        tried.retain(|workload| !workload.is_refused_for_more_than_quota());
+        tried
+    }
+
     fn may_be_admitted(&self, workload: &Workload, queue: &ClusterQueue) -> bool {
-        self.catalog.local_stop_policy(workload) == StopPolicy::None
-            && queue.selects(&self.catalog.namespace_labels(&workload.meta.namespace))
+        self.cache.catalog.local_stop_policy(workload) == StopPolicy::None
+            && queue.selects(&self.cache.catalog.namespace_labels(&workload.meta.namespace))
     }
 
     pub fn fits_now(&self, Contender { workload, queue }: Contender) -> bool {
@@ -131,7 +137,7 @@ impl<'a> Pool<'a> {
     }
 
     fn fits(&self, workload: &Workload, queue: &ClusterQueue, tree: &Tree) -> bool {
-        matches!(Fit::for_workload(workload, queue, tree, self.catalog), Fit::Now(_))
+        matches!(Fit::for_workload(workload, queue, tree, &self.cache.catalog), Fit::Now(_))
     }
 
     /// The optional bursts that must go for the contender to fit, besides what is already leaving.
@@ -142,6 +148,44 @@ impl<'a> Pool<'a> {
             None if may_have_part => self.victims_for(&workload.at_min_counts(), queue),
             victims => victims,
         }
+    }
+
+    /// For each queue, the Workload that Kueue tries in every cycle and may keep quota for.
+    pub fn rivals(&self, now: Timestamp) -> Vec<Contender<'a>> {
+        let mut all = Vec::new();
+        for queue in self.charged.queues().filter(|queue| rivals::keeps_quota(queue)) {
+            let mut tried = self.tried_in(queue);
+            tried
+                .retain(|workload| rivals::is_tried_all_the_time(workload, queue, self.cache, now));
+            if let Some(workload) = tried.into_iter().min_by_key(|workload| workload.queue_order())
+            {
+                all.push(Contender { workload, queue });
+            }
+        }
+        all
+    }
+
+    /// Whether Kueue would keep what the victims free for a rival that cannot use it.
+    pub fn is_in_vain(
+        &self,
+        contender: Contender,
+        victims: &[&Workload],
+        rivals: &[Contender],
+    ) -> bool {
+        let mut tree = self.staying.clone();
+        for OptionalBurst { burst, queue, charge } in &self.optional {
+            if victims.iter().any(|victim| victim.meta.uid == burst.meta.uid) {
+                tree.give_back(&queue.meta.name, charge);
+            }
+        }
+        for &rival in rivals {
+            let Contender { workload, queue } = rival;
+            if queue.meta.name != contender.queue.meta.name && !self.fits(workload, queue, &tree) {
+                let kept = rivals::kept(rival, contender, &tree, &self.cache.catalog);
+                tree.charge(&queue.meta.name, &kept);
+            }
+        }
+        !self.fits(&contender.workload.at_min_counts(), contender.queue, &tree)
     }
 
     fn victims_for(&self, workload: &Workload, queue: &ClusterQueue) -> Option<Vec<&'a Workload>> {

@@ -56,11 +56,14 @@ impl Site {
     }
 
     fn cache(&self) -> Cache {
+        self.cache_seen_at(Timestamp::MIN)
+    }
+
+    fn cache_seen_at(&self, time: Timestamp) -> Cache {
         let mut cache = Cache::default();
         for object in &self.0 {
             let kind = Kind::find(Kind::Workload.api_version(), object["kind"].as_str().unwrap());
-            cache
-                .apply(Object::decode(kind.unwrap(), &object.to_string()).unwrap(), Timestamp::MIN);
+            cache.apply(Object::decode(kind.unwrap(), &object.to_string()).unwrap(), time);
         }
         cache
     }
@@ -171,10 +174,10 @@ fn the_room_is_kept_for_half_a_minute_and_not_made_again_for_half_an_hour() {
         let verdict = contention.look(&site.cache(), at(seconds));
         (verdict.evictions.len(), verdict.contended.len())
     };
-    assert_eq!([look(&short, 0), look(&short, 2)], [(0, 0), (1, 1)]);
+    assert_eq!([look(&short, 0), look(&short, 2)], [(0, 1), (1, 1)]);
     assert_eq!([look(&roomy, 4), look(&roomy, 33), look(&roomy, 34)], [(0, 1), (0, 1), (0, 0)]);
     assert_eq!([look(&short, 40), look(&short, 50)], [(0, 0), (0, 0)]);
-    assert_eq!([look(&short, 1834), look(&short, 1836)], [(0, 0), (1, 1)]);
+    assert_eq!([look(&short, 1834), look(&short, 1836)], [(0, 1), (1, 1)]);
 }
 
 #[test]
@@ -200,4 +203,56 @@ fn optional_workers_give_way_to_a_burst_that_waits_below_its_priority() {
     let lowered =
         json!({"metadata": {"labels": {keys::BURST: "needed"}}, "spec": {"priority": -1}});
     assert_eq!(site.waiting("needed", "team", 1).patched(lowered).victims(), ["spare"]);
+}
+
+/// The owner's quota of 4 is all lent, and its job of 3 would not fit without the optional worker.
+fn lender_waits(owner: Value, borrowers_quota: &str) -> Site {
+    let member = json!({"cohortName": "all"});
+    Site::default()
+        .queue("owner", "4", merged(&member, &owner))
+        .queue("third", "0", member.clone())
+        .queue("team", borrowers_quota, member)
+        .running("long", "third", 3)
+        .optional("burst", "team", 1 + borrowers_quota.parse::<u32>().unwrap())
+}
+
+#[test]
+fn nothing_is_given_up_that_kueue_would_keep_for_another_queue() {
+    let victims = |owner: Value, rival_pods| {
+        let site = lender_waits(owner, "0").waiting("job", "team", 1);
+        site.waiting("rival", "owner", rival_pods).victims()
+    };
+    let strict = json!({"queueingStrategy": "StrictFIFO"});
+    assert_eq!(victims(strict.clone(), 3), NONE);
+    // Kueue sets this rival aside.
+    assert_eq!(victims(json!({}), 3), ["burst"]);
+    // Kueue keeps nothing for what exceeds its queue's quota, or for a queue that can reclaim.
+    assert_eq!(victims(strict.clone(), 5), ["burst"]);
+    let reclaims = json!({"preemption": {"reclaimWithinCohort": "Any"}});
+    assert_eq!(victims(merged(&strict, &reclaims), 3), ["burst"]);
+}
+
+#[test]
+fn of_two_workloads_within_their_own_quota_the_older_gets_the_room() {
+    let site = || lender_waits(json!({"queueingStrategy": "StrictFIFO"}), "1");
+    assert_eq!(site().waiting("job", "team", 1).waiting("rival", "owner", 3).victims(), ["burst"]);
+    assert_eq!(site().waiting("rival", "owner", 3).waiting("job", "team", 1).victims(), NONE);
+}
+
+#[test]
+fn a_rival_that_kueue_takes_round_the_flavors_counts_until_it_is_set_aside() {
+    let flavors = cluster_queue("", &[("default", "4"), ("spot", "0")])["spec"].take();
+    let set =
+        |name: &str, count: u32| json!({"name": name, "count": count, "template": template("1")});
+    let site = lender_waits(flavors, "0")
+        .waiting("job", "team", 1)
+        .waiting("rival", "owner", 3)
+        .patched(json!({"spec": {"podSets": [set("head", 1), set("workers", 2)]}}));
+    let mut contention = Contention::default();
+    let mut look = |refused_at, now| {
+        let evictions = contention.look(&site.cache_seen_at(at(refused_at)), at(now)).evictions;
+        (evictions.len(), contention.is_due(at(now)))
+    };
+    assert_eq!([look(0, 0), look(2, 2), look(4, 4)], [(0, true); 3]);
+    assert_eq!([look(4, 6), look(4, 8)], [(0, true), (1, false)]);
 }

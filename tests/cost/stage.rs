@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use support::api::{Api, path_of, until};
 use support::control_plane::{ControlPlane, free_port, localize, read_manifests};
+use support::processes::rayquota_binary;
 use support::scrape::{fetch, metric};
 use support::shapes::*;
 use support::stand_in::{items, merged};
@@ -142,9 +143,7 @@ impl Stage {
         admits: bool,
     ) {
         self.plane.processes.kill(name);
-        let named = std::env::var_os("RAYQUOTA_BINARY");
-        let program = named.unwrap_or_else(|| env!("CARGO_BIN_EXE_rayquota").into());
-        let mut command = Command::new(program);
+        let mut command = Command::new(rayquota_binary(env!("CARGO_BIN_EXE_rayquota")));
         command.env_clear().args(["run", "--log-format=json", "--kubeconfig"]).arg(kubeconfig);
         for (flag, port) in ["webhook", "metrics", "health-probe"].into_iter().zip(ports) {
             command.arg(format!("--{flag}-bind-address=127.0.0.1:{port}"));

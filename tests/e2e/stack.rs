@@ -20,10 +20,8 @@ use tokio::sync::OnceCell;
 use crate::case::expect;
 use crate::history::History;
 
-/// The binary just built, or the one that `RAYQUOTA_BINARY` names.
 pub fn binary_path() -> PathBuf {
-    let named = std::env::var_os("RAYQUOTA_BINARY");
-    named.unwrap_or_else(|| env!("CARGO_BIN_EXE_rayquota").into()).into()
+    support::processes::rayquota_binary(env!("CARGO_BIN_EXE_rayquota"))
 }
 
 pub fn binary() -> Command {

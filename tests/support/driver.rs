@@ -90,7 +90,7 @@ async fn perform(api: &Api, op: &Op) -> Result<(), String> {
         Op::Bind(pod) => {
             let node = Some(text(&pod["spec"]["nodeSelector"]["kubernetes.io/hostname"]))
                 .filter(|node| !node.is_empty());
-            let binding = json!({"metadata": {"name": name(pod)}, "target": {"kind": "Node", "name": node.unwrap_or("node")}});
+            let binding = super::shapes::binding(name(pod), node.unwrap_or("node"));
             api.call("POST", &(path_of(pod) + "/binding"), &binding).await
         }
     };

@@ -63,3 +63,8 @@ pub fn signal(id: u32, name: &str) {
     let sent = Command::new("sh").arg("-c").arg(format!("kill -{name} {id}")).status();
     assert!(sent.unwrap().success());
 }
+
+/// The binary that `RAYQUOTA_BINARY` names, or else the one just built.
+pub fn rayquota_binary(just_built: &str) -> PathBuf {
+    std::env::var_os("RAYQUOTA_BINARY").map_or(just_built.into(), PathBuf::from)
+}

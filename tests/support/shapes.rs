@@ -129,3 +129,8 @@ pub fn with_gpus(mut cluster: Value) -> Value {
 pub fn spare_class() -> Value {
     json!({"apiVersion": urgent_class()["apiVersion"], "kind": "WorkloadPriorityClass", "metadata": {"name": "spare"}, "value": -1000})
 }
+
+/// What a scheduler posts to put a pod on a node.
+pub fn binding(pod: &str, node: &str) -> Value {
+    json!({"metadata": {"name": pod}, "target": {"kind": "Node", "name": node}})
+}

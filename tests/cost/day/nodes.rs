@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use support::api::path_of;
 use support::day::NODES;
 use support::day::training::Node;
+use support::shapes::binding;
 use support::stand_in::{items, label, name};
 
 use super::calls::Calls;
@@ -111,12 +112,10 @@ impl Nodes {
                 free = left;
             }
             pod.has_node = true;
-            let binding =
-                json!({"metadata": {"name": name}, "target": {"kind": "Node", "name": "node"}});
             let ready = json!([{"type": "Ready", "status": "True"}]);
             let status = json!({"phase": "Running", "conditions": ready, "podIP": "127.0.0.1"});
             calls.send_for_pod(vec![
-                ("POST", format!("{}/binding", pod.path), binding),
+                ("POST", format!("{}/binding", pod.path), binding(name, "node")),
                 ("PATCH", format!("{}/status", pod.path), json!({"status": status})),
             ]);
         }

@@ -10,7 +10,7 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 pub use expectations::{Expectations, Trust};
 pub use summary::Summary;
@@ -22,6 +22,10 @@ use crate::model::catalog::Catalog;
 use crate::model::claim::ClaimId;
 use crate::model::config::BuiltIn;
 use links::{Link, links, maker_of};
+
+const MOMENT: SignedDuration = SignedDuration::from_secs(1);
+/// More quick changes than it takes to create a Workload and refuse it, or to requeue one.
+const RESTLESS: u8 = 6;
 
 #[derive(Clone, Debug, Default)]
 pub struct Cache {
@@ -41,6 +45,14 @@ struct Cached {
     spec_seen_at: Timestamp,
     /// When this process saw its latest change.
     changed_at: Timestamp,
+    /// How many changes have led up to that one, each within a [`MOMENT`] of the last.
+    quick_changes: u8,
+}
+
+impl Cached {
+    fn has_just_changed(&self, now: Timestamp) -> bool {
+        now.duration_since(self.changed_at) < MOMENT
+    }
 }
 
 impl Cache {
@@ -68,11 +80,16 @@ impl Cache {
 
     fn dated(&self, object: Object, now: Timestamp) -> Cached {
         let Meta { uid, generation, .. } = object.meta();
-        let spec_seen_at = match self.objects.get(uid) {
+        let old = self.objects.get(uid);
+        let spec_seen_at = match old {
             Some(old) if old.object.meta().generation == *generation => old.spec_seen_at,
             _ => now,
         };
-        Cached { spec_seen_at, changed_at: now, object: object.into() }
+        let quick_changes = match old {
+            Some(old) if old.has_just_changed(now) => old.quick_changes.saturating_add(1),
+            _ => 0,
+        };
+        Cached { spec_seen_at, changed_at: now, quick_changes, object: object.into() }
     }
 
     fn insert(&mut self, cached: Cached) {
@@ -208,8 +225,10 @@ impl Cache {
         self.objects().filter_map(Object::as_workload)
     }
 
-    pub fn changed_at(&self, workload: &Workload) -> Option<Timestamp> {
-        Some(self.objects.get(&workload.meta.uid)?.changed_at)
+    pub fn keeps_changing(&self, workload: &Workload, now: Timestamp) -> bool {
+        let cached = self.objects.get(&workload.meta.uid);
+        cached
+            .is_some_and(|cached| cached.quick_changes >= RESTLESS && cached.has_just_changed(now))
     }
 
     pub fn cluster_queues(&self) -> impl Iterator<Item = &ClusterQueue> {

@@ -14,6 +14,7 @@ pub struct KueueSettings {
     pub defaults_priority_class: bool,
     /// How long an object is kept after Kueue has deactivated its Workload.
     pub after_deactivated_by_kueue: Option<SignedDuration>,
+    pub shares_fairly: bool,
 }
 
 impl KueueSettings {
@@ -24,6 +25,7 @@ impl KueueSettings {
             defaults_priority_class: Program::new(file, image, gate_flags)
                 .defaults_priority_class(),
             after_deactivated_by_kueue: retention.as_str().and_then(|text| text.parse().ok()),
+            shares_fairly: QuotaRules::new(file).is_ok_and(|rules| rules.shares_fairly()),
         }
     }
 }

@@ -3,6 +3,7 @@
 //! We do not predict Kueue's preemption. Kueue preempts at once or not at all, so a Workload that
 //! still lacks room after a few seconds, with nothing leaving to make room, would wait for ever.
 
+mod line;
 mod pool;
 mod rivals;
 #[cfg(test)]
@@ -17,7 +18,8 @@ use crate::decide::step::{Action, Step};
 use crate::decide::why::{gives_way_to, giving_way_message};
 use crate::model::api::{ClusterQueue, Condition, ConditionType, Workload, Write};
 use crate::model::cache::Cache;
-use pool::Pool;
+use pool::{Obstacle, Pool};
+use rivals::Rivals;
 
 /// How long Kueue gets to preempt by itself. Kueue retries a waiting Workload within a second.
 const KUEUES_TURN: SignedDuration = SignedDuration::from_secs(2);
@@ -34,8 +36,8 @@ pub struct Contention(BTreeMap<String, Progress>);
 
 #[derive(Clone, Copy)]
 enum Progress {
-    /// Kueue would not let the Workload have the quota that optional bursts could free.
-    Blocked,
+    /// Kueue would keep the quota that optional bursts could free for a rival of the Workload.
+    Blocked { may_end_unseen: bool },
     /// Since this time, the Workload has fitted only without some optional bursts.
     Short(Timestamp),
     /// Optional bursts are leaving to make room for the Workload.
@@ -73,7 +75,8 @@ impl Contention {
     /// Whether another look could give another resolution, though nothing has changed.
     pub fn is_due(&self, now: Timestamp) -> bool {
         self.0.values().any(|progress| match progress {
-            Progress::Blocked | Progress::Short(_) | Progress::HasRoom(_) => true,
+            Progress::Blocked { may_end_unseen } => *may_end_unseen,
+            Progress::Short(_) | Progress::HasRoom(_) => true,
             Progress::MakingRoom => false,
             Progress::GivenUp(since) => now.duration_since(*since) >= TRY_AGAIN_AFTER,
         })
@@ -103,7 +106,7 @@ impl Contention {
         let forest = Forest::new(cache);
         let trees = forest.trees().iter().filter(|tree| tree.queues().any(is_concerned));
         for pool in Pool::all(trees, cache) {
-            self.settle(&pool, &before, now, &mut resolution);
+            self.settle(&pool, cache, &before, now, &mut resolution);
         }
         resolution
     }
@@ -112,33 +115,42 @@ impl Contention {
     fn settle(
         &mut self,
         pool: &Pool,
+        cache: &Cache,
         before: &BTreeMap<String, Progress>,
         now: Timestamp,
         resolution: &mut Resolution,
     ) {
-        let rivals = pool.rivals(now);
         let mut line = pool.line();
-        // Skip the Workloads that we have given up on.
-        line.retain(|contender| !self.0.contains_key(&contender.workload.meta.uid));
+        let rivals = Rivals::find(&line, &pool.staying, cache, now);
+        line.retain(|contender| {
+            let is_given_up = self.0.contains_key(&contender.workload.meta.uid);
+            !is_given_up && !contender.is_too_large
+        });
         for contender in line.into_iter().take(MOST_TRIALS) {
             let uid = &contender.workload.meta.uid;
             let earlier = before.get(uid).copied();
-            let Some(victims) = pool.victims(contender) else { continue };
-            let has_waited = |since: Timestamp, time| now.duration_since(since) >= time;
+            let victims = match pool.victims(contender, &rivals) {
+                Ok(victims) => victims,
+                Err(Obstacle::TooLittle) => continue,
+                Err(Obstacle::Rival) => {
+                    if !matches!(earlier, Some(Progress::Blocked { .. })) {
+                        resolution.newly_blocked.push(full_name(contender.workload));
+                    }
+                    let may_end_unseen = rivals.may_go_quiet();
+                    self.0.insert(uid.clone(), Progress::Blocked { may_end_unseen });
+                    continue;
+                }
+            };
             let has_begun = matches!(earlier, Some(Progress::MakingRoom | Progress::HasRoom(_)));
             // The Workload fits, or will, with no help from us.
             if !has_begun && victims.is_empty() {
                 continue;
             }
-            if !has_begun && pool.is_in_vain(contender, &victims, &rivals) {
-                if !matches!(earlier, Some(Progress::Blocked)) {
-                    resolution.newly_blocked.push(full_name(contender.workload));
-                }
-                self.0.insert(uid.clone(), Progress::Blocked);
-                continue;
-            }
+            let has_waited = |since: Timestamp, time| now.duration_since(since) >= time;
             let progress = match earlier {
-                None | Some(Progress::Blocked | Progress::GivenUp(_)) => Progress::Short(now),
+                None | Some(Progress::Blocked { .. } | Progress::GivenUp(_)) => {
+                    Progress::Short(now)
+                }
                 Some(Progress::Short(since)) if !has_waited(since, KUEUES_TURN) => {
                     Progress::Short(since)
                 }
@@ -151,13 +163,13 @@ impl Contention {
             };
             self.0.insert(uid.clone(), progress);
             match progress {
-                // Kueue undoes a hold on a Workload that it is just trying, so the holds come a
-                // look before the evictions, and have time to be written again.
+                // Kueue can undo a hold on the Workload that it is trying. So the holds begin
+                // with Kueue's turn, and have that long to be written again.
                 Progress::Short(_) => resolution.make_room(pool, contender.workload, &[], now),
                 Progress::MakingRoom | Progress::HasRoom(_) => {
                     resolution.make_room(pool, contender.workload, &victims, now);
                 }
-                Progress::Blocked | Progress::GivenUp(_) => {}
+                Progress::Blocked { .. } | Progress::GivenUp(_) => {}
             }
             return;
         }

@@ -3,21 +3,19 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
-
-use super::rivals;
+use super::line::{self, Contender};
+use super::rivals::Rivals;
 use crate::decide::quota::{Fit, Tree};
-use crate::model::api::{
-    ByFlavor, ClusterQueue, PodSet, Quantity, Resources, StopPolicy, Workload,
-};
+use crate::model::api::{ByFlavor, ClusterQueue, Quantity, Workload};
 use crate::model::cache::Cache;
+use crate::model::catalog::Catalog;
 
 pub struct Pool<'a> {
-    cache: &'a Cache,
+    catalog: &'a Catalog,
     /// The tree with all that Kueue charges to its queues.
     pub charged: Tree<'a>,
     /// The same tree without the Workloads that are being evicted or deleted.
-    staying: Tree<'a>,
+    pub staying: Tree<'a>,
     /// The optional bursts in `staying`, in the order in which they give way.
     optional: Vec<OptionalBurst<'a>>,
     /// The waiting Workloads that are not optional bursts, by ClusterQueue.
@@ -30,10 +28,12 @@ struct OptionalBurst<'a> {
     charge: ByFlavor,
 }
 
+/// Why evicting all that may be evicted would not help a contender.
 #[derive(Clone, Copy)]
-pub struct Contender<'a> {
-    pub workload: &'a Workload,
-    pub queue: &'a ClusterQueue,
+pub enum Obstacle {
+    TooLittle,
+    /// Kueue would keep the quota for a rival.
+    Rival,
 }
 
 impl<'a> Pool<'a> {
@@ -46,7 +46,7 @@ impl<'a> Pool<'a> {
                 tree.queues().map(|queue| (queue.meta.name.as_str(), (pools.len(), queue))),
             );
             pools.push(Self {
-                cache,
+                catalog,
                 charged: tree.clone(),
                 staying: tree.clone(),
                 optional: Vec::new(),
@@ -87,7 +87,7 @@ impl<'a> Pool<'a> {
         }
     }
 
-    /// The waiting Workloads that lack only quota, and might fit without the optional bursts.
+    /// The waiting Workloads that lack only quota, in the order in which Kueue would give it to them.
     pub fn line(&self) -> Vec<Contender<'a>> {
         let mut without_optional = self.staying.clone();
         for holder in &self.optional {
@@ -95,103 +95,47 @@ impl<'a> Pool<'a> {
         }
         let mut line = Vec::new();
         for queue in self.charged.queues() {
-            let most = most_free(&without_optional, queue);
-            for workload in self.tried_in(queue) {
-                if !exceeds(workload, &most) {
-                    line.push(Contender { workload, queue });
-                }
-            }
+            let pending = self.pending.get(queue.meta.name.as_str()).map_or(&[][..], Vec::as_slice);
+            line.extend(line::contenders(pending, queue, &without_optional, self.catalog));
         }
-        line.sort_by_key(|waiting| waiting.workload.queue_order());
+        line.sort_by_key(Contender::place);
         line
     }
 
-    /// The Workloads for which Kueue looks for quota in this queue.
-    fn tried_in(&self, queue: &ClusterQueue) -> Vec<&'a Workload> {
-        if queue.spec.stop_policy != StopPolicy::None {
-            return Vec::new();
-        }
-        let pending = self.pending.get(queue.meta.name.as_str()).into_iter().flatten().copied();
-        let allowed = pending.filter(|workload| self.may_be_admitted(workload, queue));
-        let mut tried: Vec<&Workload> = if !queue.is_strict_fifo() {
-            // Kueue may not try a Workload that is like one it has refused. The refused
-            // Workload stands for both.
-            allowed.filter(|workload| workload.refusal().is_some()).collect()
-        } else if queue.shares_admission_fairly() {
-            // The order of this queue depends on past usage, which only Kueue knows.
-            Vec::new()
-        } else {
-            Vec::from_iter(allowed.min_by_key(|workload| workload.queue_order()))
-        };
-        tried.retain(|workload| !workload.is_refused_for_more_than_quota());
-        tried
-    }
-
-    fn may_be_admitted(&self, workload: &Workload, queue: &ClusterQueue) -> bool {
-        self.cache.catalog.local_stop_policy(workload) == StopPolicy::None
-            && queue.selects(&self.cache.catalog.namespace_labels(&workload.meta.namespace))
-    }
-
-    pub fn fits_now(&self, Contender { workload, queue }: Contender) -> bool {
+    pub fn fits_now(&self, Contender { workload, queue, .. }: Contender) -> bool {
         self.fits(&workload.at_min_counts(), queue, &self.charged)
     }
 
     fn fits(&self, workload: &Workload, queue: &ClusterQueue, tree: &Tree) -> bool {
-        matches!(Fit::for_workload(workload, queue, tree, &self.cache.catalog), Fit::Now(_))
+        matches!(Fit::for_workload(workload, queue, tree, self.catalog), Fit::Now(_))
     }
 
     /// The optional bursts that must go for the contender to fit, besides what is already leaving.
-    /// `None` if evicting all that may be evicted would not be enough.
-    pub fn victims(&self, Contender { workload, queue }: Contender) -> Option<Vec<&'a Workload>> {
+    pub fn victims(
+        &self,
+        contender: Contender,
+        rivals: &Rivals,
+    ) -> Result<Vec<&'a Workload>, Obstacle> {
+        let workload = contender.workload;
         let may_have_part = workload.spec.pod_sets.iter().any(|set| set.min_count.is_some());
-        match self.victims_for(workload, queue) {
-            None if may_have_part => self.victims_for(&workload.at_min_counts(), queue),
+        match self.victims_for(contender, rivals) {
+            Err(_) if may_have_part => self.victims_for(
+                Contender { workload: &workload.at_min_counts(), ..contender },
+                rivals,
+            ),
             victims => victims,
         }
     }
 
-    /// For each queue, the Workload that Kueue tries in every cycle and may keep quota for.
-    pub fn rivals(&self, now: Timestamp) -> Vec<Contender<'a>> {
-        let mut all = Vec::new();
-        for queue in self.charged.queues().filter(|queue| rivals::keeps_quota(queue)) {
-            let mut tried = self.tried_in(queue);
-            tried
-                .retain(|workload| rivals::is_tried_all_the_time(workload, queue, self.cache, now));
-            if let Some(workload) = tried.into_iter().min_by_key(|workload| workload.queue_order())
-            {
-                all.push(Contender { workload, queue });
-            }
-        }
-        all
-    }
-
-    /// Whether Kueue would keep what the victims free for a rival that cannot use it.
-    pub fn is_in_vain(
+    fn victims_for(
         &self,
         contender: Contender,
-        victims: &[&Workload],
-        rivals: &[Contender],
-    ) -> bool {
-        let mut tree = self.staying.clone();
-        for OptionalBurst { burst, queue, charge } in &self.optional {
-            if victims.iter().any(|victim| victim.meta.uid == burst.meta.uid) {
-                tree.give_back(&queue.meta.name, charge);
-            }
-        }
-        for &rival in rivals {
-            let Contender { workload, queue } = rival;
-            if queue.meta.name != contender.queue.meta.name && !self.fits(workload, queue, &tree) {
-                let kept = rivals::kept(rival, contender, &tree, &self.cache.catalog);
-                tree.charge(&queue.meta.name, &kept);
-            }
-        }
-        !self.fits(&contender.workload.at_min_counts(), contender.queue, &tree)
-    }
-
-    fn victims_for(&self, workload: &Workload, queue: &ClusterQueue) -> Option<Vec<&'a Workload>> {
+        rivals: &Rivals,
+    ) -> Result<Vec<&'a Workload>, Obstacle> {
+        let Contender { workload, queue, .. } = contender;
         let mut tree = self.staying.clone();
         if self.fits(workload, queue, &tree) {
-            return Some(Vec::new());
+            return Ok(Vec::new());
         }
         // Where Kueue preempts by age, a burst may wait with a priority that is lowered by 1, so
         // that the burst does not preempt by age. Compare by the priority before that.
@@ -206,7 +150,11 @@ impl<'a> Pool<'a> {
             }
         }
         if !self.fits(workload, queue, &tree) {
-            return None;
+            return Err(Obstacle::TooLittle);
+        }
+        rivals.charge_those_before(contender, &mut tree);
+        if !self.fits(workload, queue, &tree) {
+            return Err(Obstacle::Rival);
         }
         // Spare as many as possible, beginning with those that give way last.
         let mut victims = Vec::new();
@@ -217,7 +165,7 @@ impl<'a> Pool<'a> {
                 victims.push(*burst);
             }
         }
-        Some(victims)
+        Ok(victims)
     }
 }
 
@@ -226,28 +174,4 @@ impl<'a> Pool<'a> {
 fn borrows(OptionalBurst { queue, charge, .. }: &OptionalBurst, tree: &Tree) -> bool {
     let borrowed = tree.used(&queue.meta.name).beyond(&queue.nominal());
     charge.iter().any(|(flavor, resource, _)| borrowed.get(flavor, resource) > Quantity::ZERO)
-}
-
-/// What the queue could still take of each resource, in all its flavors together.
-fn most_free(tree: &Tree, queue: &ClusterQueue) -> Resources {
-    let mut total = Resources::default();
-    for (flavor, resource, _) in queue.nominal().iter() {
-        let free = tree.room(&queue.meta.name, flavor, resource).free.max(Quantity::ZERO);
-        total.add(&Resources::from_iter([(resource, free)]));
-    }
-    total
-}
-
-/// Whether the Workload at its smallest needs more than `free`. This quickly rules out most of a
-/// long queue.
-fn exceeds(workload: &Workload, free: &Resources) -> bool {
-    let least_of_set = |set: &PodSet| {
-        let pods = set.min_count.unwrap_or(set.count);
-        match workload.status.pod_requests.iter().find(|request| request.name == set.name) {
-            Some(by_kueue) => by_kueue.resources.times(pods),
-            None => set.template.spec.requests().times(pods),
-        }
-    };
-    let least: Resources = workload.spec.pod_sets.iter().map(least_of_set).sum();
-    free.iter().any(|(resource, amount)| least.get(resource) > amount)
 }

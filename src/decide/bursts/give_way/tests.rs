@@ -56,28 +56,31 @@ impl Site {
     }
 
     fn cache(&self) -> Cache {
-        self.cache_seen_at(Timestamp::MIN)
-    }
-
-    fn cache_seen_at(&self, time: Timestamp) -> Cache {
         let mut cache = Cache::default();
         for object in &self.0 {
-            let kind = Kind::find(Kind::Workload.api_version(), object["kind"].as_str().unwrap());
-            cache.apply(Object::decode(kind.unwrap(), &object.to_string()).unwrap(), time);
+            cache.apply(decoded(object), Timestamp::MIN);
         }
         cache
     }
 
-    /// The bursts that are evicted, once Kueue has had its turn.
     fn victims(&self) -> Vec<String> {
-        let (cache, mut contention) = (self.cache(), Contention::default());
-        assert_eq!(contention.look(&cache, at(0)).evictions, []);
-        let writes =
-            contention.look(&cache, at(2)).evictions.into_iter().flat_map(|step| step.writes);
-        let mut names: Vec<String> = writes.map(|write| write.target.name).collect();
-        names.sort();
-        names
+        victims(&self.cache())
     }
+}
+
+fn decoded(object: &Value) -> Object {
+    let kind = Kind::find(Kind::Workload.api_version(), object["kind"].as_str().unwrap());
+    Object::decode(kind.unwrap(), &object.to_string()).unwrap()
+}
+
+/// The bursts that are evicted, once Kueue has had its turn.
+fn victims(cache: &Cache) -> Vec<String> {
+    let mut contention = Contention::default();
+    assert_eq!(contention.look(cache, at(0)).evictions, []);
+    let writes = contention.look(cache, at(2)).evictions.into_iter().flat_map(|step| step.writes);
+    let mut names: Vec<String> = writes.map(|write| write.target.name).collect();
+    names.sort();
+    names
 }
 
 fn at(seconds: i64) -> Timestamp {
@@ -240,19 +243,57 @@ fn of_two_workloads_within_their_own_quota_the_older_gets_the_room() {
 }
 
 #[test]
-fn a_rival_that_kueue_takes_round_the_flavors_counts_until_it_is_set_aside() {
-    let flavors = cluster_queue("", &[("default", "4"), ("spot", "0")])["spec"].take();
-    let set =
-        |name: &str, count: u32| json!({"name": name, "count": count, "template": template("1")});
-    let site = lender_waits(flavors, "0")
-        .waiting("job", "team", 1)
-        .waiting("rival", "owner", 3)
-        .patched(json!({"spec": {"podSets": [set("head", 1), set("workers", 2)]}}));
-    let mut contention = Contention::default();
-    let mut look = |refused_at, now| {
-        let evictions = contention.look(&site.cache_seen_at(at(refused_at)), at(now)).evictions;
-        (evictions.len(), contention.is_due(at(now)))
+fn a_rival_that_must_borrow_keeps_only_what_it_may_and_only_if_it_surely_comes_first() {
+    let site = |borrowing_limit: Value| {
+        let mut strict = cluster_queue("", &[("default", "4")])["spec"].take();
+        strict["resourceGroups"][0]["flavors"][0]["resources"][0]["borrowingLimit"] =
+            borrowing_limit;
+        let member = json!({"cohortName": "all"});
+        Site::default()
+            .queue(
+                "owner",
+                "4",
+                merged(&merged(&strict, &member), &json!({"queueingStrategy": "StrictFIFO"})),
+            )
+            .queue("lender", "1", member.clone())
+            .queue("team", "0", member)
+            .running("long", "owner", 4)
+            .optional("burst", "team", 1)
+            .waiting("rival", "owner", 3)
+            .waiting("job", "team", 1)
     };
-    assert_eq!([look(0, 0), look(2, 2), look(4, 4)], [(0, true); 3]);
-    assert_eq!([look(4, 6), look(4, 8)], [(0, true), (1, false)]);
+    assert_eq!(site(Value::Null).victims(), NONE);
+    assert_eq!(site(json!(0)).victims(), ["burst"]);
+    let nested = site(Value::Null).with(kueue("Cohort", "all", json!({"parentName": "root"})));
+    assert_eq!(nested.victims(), ["burst"]);
+    let mut fair = site(Value::Null).cache();
+    std::sync::Arc::make_mut(&mut fair.catalog).kueue.shares_fairly = true;
+    assert_eq!(victims(&fair), ["burst"]);
+}
+
+#[test]
+fn room_is_made_first_for_a_workload_that_need_not_borrow() {
+    let member = json!({"cohortName": "all"});
+    let site = Site::default().queue("owner", "3", member.clone()).queue("team", "0", member);
+    let full = site.optional("small", "team", 1).optional("large", "team", 2);
+    assert_eq!(full.waiting("older", "team", 1).waiting("job", "owner", 2).victims(), ["large"]);
+}
+
+#[test]
+fn a_workload_whose_refusal_keeps_changing_is_a_rival_until_it_is_set_aside() {
+    let flavors = cluster_queue("", &[("default", "4"), ("spot", "0")])["spec"].take();
+    let site = lender_waits(flavors, "0").waiting("job", "team", 1).waiting("rival", "owner", 3);
+    let mut cache = site.cache();
+    let mut contention = Contention::default();
+    let mut look = |refusals, seconds| {
+        for _ in 0..refusals {
+            cache.apply(decoded(site.0.last().unwrap()), at(seconds));
+        }
+        let resolution = contention.look(&cache, at(seconds));
+        assert!(!resolution.evictions.is_empty() || contention.is_due(at(seconds)));
+        (resolution.evictions.len(), resolution.contended.len())
+    };
+    assert_eq!([look(10, 0), look(10, 2), look(10, 4)], [(0, 0); 3]);
+    // Any Workload is refused anew when quota comes free, and that does not make it a rival.
+    assert_eq!([look(1, 6), look(1, 8)], [(0, 3), (1, 3)]);
 }

@@ -89,6 +89,15 @@ async fn describe_operator(case: &Case) {
 }
 
 async fn a_reader_sees_what_the_built_in_misses(case: &Case) {
+    // Otherwise `doctor` would find an earlier test's Workloads stranded.
+    until("no Workload with rayquota's finalizer", async || {
+        let workloads = case.api().list("Workload", "").await?;
+        let is_guarded = |workload: &Value| {
+            items(&workload["metadata"]["finalizers"]).contains(&json!("rayquota.dev/pods-remain"))
+        };
+        expect(workloads.iter().any(is_guarded), false)
+    })
+    .await;
     replace_by_built_in(case).await;
     remove(case, &["ConfigMap", "ServiceAccount", "ClusterRoleBinding"]).await;
     case.set_quota_with_gpus("100").await;

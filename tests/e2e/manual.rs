@@ -97,8 +97,10 @@ fn without_kueues_words(output: &str) -> String {
 /// The words without the ages. An age can change a column's width, and where a line is broken.
 fn ageless(output: &str) -> Vec<&str> {
     let is_age = |word: &str| {
-        let seconds = word.trim_end_matches([',', '.', ':']).strip_suffix('s');
-        seconds.is_some_and(|seconds| seconds.parse::<u32>().is_ok())
+        let word = word.trim_end_matches([',', '.', ':']);
+        // A larger number before an `m` is millicores.
+        let number = word.strip_suffix(['s', 'm']).and_then(|number| number.parse::<u32>().ok());
+        number.is_some_and(|number| word.ends_with('s') || number < 60)
     };
     output.split_whitespace().map(|word| if is_age(word) { "AGE" } else { word }).collect()
 }

@@ -56,7 +56,9 @@ impl Copier {
                 .collect();
         let is_copied = |plural: &str| {
             let selector = if plural == "pods" { "ray.io/node-type" } else { "" };
-            request.uri().path().ends_with(&format!("/{plural}"))
+            // A dry run is a POST to the same path as a list.
+            request.method() == "GET"
+                && request.uri().path().ends_with(&format!("/{plural}"))
                 && query.get("labelSelector").map_or("", String::as_str) == selector
         };
         let Some((plural, originals)) = self.originals.iter().find(|(plural, _)| is_copied(plural))

@@ -55,11 +55,11 @@ impl<'a> Board<'a> {
         self.holdings(queue).iter().map(|holding| holding.amounts.clone()).sum()
     }
 
-    pub fn place(&self, workload: &Workload) -> Option<Place> {
-        if !workload.is_in_line() {
-            return None;
-        }
-        self.places.get(&workload.target()).copied()
+    /// An object's place is that of the first of its `workloads` in line.
+    pub fn place(&self, workloads: &[&Workload]) -> Option<Place> {
+        let in_line = workloads.iter().filter(|workload| workload.is_in_line());
+        let places = in_line.filter_map(|workload| self.places.get(&workload.target()));
+        places.min_by_key(|place| place.position).copied()
     }
 }
 

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::board::Board;
+use super::board::{Board, Place};
 use super::duration;
 use super::history::{self, Happening};
 use super::job_result::JobResult;
@@ -130,7 +130,7 @@ impl Entry {
         let is_plain_wait = event.is_none_or(|event| event.reason == Reason::Waiting);
         entry.note_workloads(&claim.workloads, board);
         if let Some(waiting) = first_waiting(&claim.workloads) {
-            entry.note_wait(waiting, board, most_holders);
+            entry.note_wait(waiting, board.place(&claim.workloads), board, most_holders);
             if let Some(explanation) = event.and_then(|event| event.explanation.as_deref()) {
                 entry.summarize_refusal(explanation);
             }
@@ -222,7 +222,7 @@ impl Entry {
         };
         entry.note_workloads(&[workload], board);
         if let Some(waiting) = first_waiting(&[workload]) {
-            entry.note_wait(waiting, board, most_holders);
+            entry.note_wait(waiting, board.place(&[workload]), board, most_holders);
             entry.summarize_refusal(&explanation);
             entry.summarize_wait(waiting);
         }
@@ -241,10 +241,15 @@ impl Entry {
         self.claims_devices = unfinished.flat_map(|w| &w.spec.pod_sets).any(PodSet::claims_devices);
     }
 
-    fn note_wait(&mut self, waiting: &Workload, board: &Board, most_holders: usize) {
-        self.wait = Some(Wait::new(waiting, board, most_holders));
+    fn note_wait(
+        &mut self,
+        waiting: &Workload,
+        place: Option<Place>,
+        board: &Board,
+        most_holders: usize,
+    ) {
+        self.wait = Some(Wait::new(waiting, place, board, most_holders));
         if self.state == EntryState::Waiting {
-            let place = board.place(waiting);
             self.waiting_since = waiting.queued_at();
             self.position = place.map(|place| place.position);
             self.position_is_minimum = place.is_some_and(|place| !place.is_exact);

@@ -8,13 +8,14 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use support::shapes::{plain, ray};
+use support::shapes::{cluster_queue, kueue, plain, ray};
 use support::stand_in::merged;
 
 use super::change::impact;
 use super::status::{Query, status};
+use crate::decide::lifecycle::Scene;
 use crate::decide::quota::tests::{GPU, cache_of, holding, queue, waiting};
-use crate::model::api::{Kind, Target};
+use crate::model::api::{Kind, Target, keys};
 use crate::model::cache::Cache;
 use crate::model::claim::Context;
 use crate::model::config::Config;
@@ -130,6 +131,31 @@ fn the_line_is_kueues_or_else_by_priority_and_age() {
     assert_eq!(names(BTreeMap::new()), json!(["urgent", "old", "new"]));
     let given = ["new", "urgent", "old"].map(|name| Target::new(Kind::Workload, "red", name));
     assert_eq!(names(given.into_iter().zip(1..).collect()), json!(["new", "urgent", "old"]));
+}
+
+/// Kueue refuses one of several equal Workloads, and sets the others aside without a word.
+#[test]
+fn a_clusters_own_bursts_are_not_ahead_of_it_in_line() {
+    let running = Scene::cluster(plain()).running();
+    let gated = running.scale("workers", 2).acknowledged().gate_group("workers", keys::QUOTA_GATE);
+    let growing = gated
+        .gated_pod("workers-1", keys::QUOTA_GATE)
+        .asked("first")
+        .add(cluster_queue("team", &[("default", "1")]))
+        .add(kueue("LocalQueue", "queue", json!({"clusterQueue": "team"})));
+    let words = "couldn't assign flavors to pod set workers: insufficient unused quota for cpu";
+    let refusal = json!({"type": "QuotaReserved", "status": "False", "message": words, "observedGeneration": 1});
+    let refused = json!({"metadata": {"name": "second", "generation": 1}, "status": {"conditions": [refusal]}});
+    let growing = growing.add(merged(growing.get("first"), &refused));
+    let wait = |scene: &Scene| entry(&scene.cache(), "x")["wait"].take();
+
+    let alone = wait(&growing);
+    assert_eq!((&alone["verdict"], &alone["kueueSays"]), (&json!("waits"), &json!(words)));
+    assert!(!alone["advice"].to_string().contains("ahead of it"), "{alone}");
+
+    let rival = kueue("Workload", "rival", json!({"queueName": "queue", "priority": 1}));
+    let behind = wait(&growing.add(rival));
+    assert!(behind["advice"].to_string().contains("the 1 ahead of it"), "{behind}");
 }
 
 #[test]

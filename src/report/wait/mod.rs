@@ -8,7 +8,7 @@ use serde::Serialize;
 
 pub use holders::Holder;
 
-use super::board::Board;
+use super::board::{Board, Place};
 use super::fit::COHORT_CYCLE;
 use crate::decide::quota::{Fit, Misfit};
 use crate::decide::why::{Why, is_no_quota_message, is_over_capacity_message};
@@ -43,7 +43,12 @@ pub enum QuotaVerdict {
 }
 
 impl Wait {
-    pub(super) fn new(waiting: &Workload, board: &Board, most_holders: usize) -> Self {
+    pub(super) fn new(
+        waiting: &Workload,
+        place: Option<Place>,
+        board: &Board,
+        most_holders: usize,
+    ) -> Self {
         let words = waiting.refusal().map(|refusal| refusal.message.clone());
         let mut wait =
             Self { kueue_says: words.filter(|text| !text.is_empty()), ..Self::default() };
@@ -62,8 +67,11 @@ impl Wait {
                 wait.cannot_tell("you may not list ResourceFlavors");
             }
             (Some(queue), Some(tree)) => {
-                Case { board, workload: &waiting.at_min_counts(), queue, tree }
-                    .explain(&mut wait, most_holders);
+                Case { board, workload: &waiting.at_min_counts(), queue, tree }.explain(
+                    &mut wait,
+                    place,
+                    most_holders,
+                );
             }
             (Some(_), None) => wait.cannot_tell(COHORT_CYCLE),
             (None, _) if unread.contains(&Kind::ClusterQueue) => wait.explain_without_quotas(name),
@@ -95,11 +103,10 @@ impl Wait {
 }
 
 impl Case<'_> {
-    fn explain(&self, wait: &mut Wait, most_holders: usize) {
+    fn explain(&self, wait: &mut Wait, place: Option<Place>, most_holders: usize) {
         let name = &self.queue.meta.name;
         let catalog = &self.board.cache.catalog;
         let is_confirmed = wait.kueue_says.as_deref().is_some_and(is_no_quota_message);
-        let place = self.board.place(self.workload);
         let ahead = place.map_or(0, |place| place.position - 1);
         match Fit::for_workload(self.workload, self.queue, self.tree, catalog) {
             Fit::Unknown(why) => return wait.cannot_tell(why),

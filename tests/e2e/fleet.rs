@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use support::api::{collection, until};
 use support::control_plane::{free_port, loopback};
 use support::shapes::kueue;
-use support::stand_in::{has_condition, text};
+use support::stand_in::text;
 
 use crate::case::{Case, expect};
 
@@ -53,11 +53,7 @@ impl<'a> Fleet<'a> {
             ("MultiKueueCluster", &clusters[1]),
             ("AdmissionCheck", name),
         ] {
-            until(&format!("{kind} {name} active"), async || {
-                let object = manager.api().get(&format!("{}/{name}", collection(kind, ""))).await?;
-                has_condition(&object, "Active").then_some(()).ok_or(object["status"].to_string())
-            })
-            .await;
+            manager.is_active(&format!("{}/{name}", collection(kind, ""))).await;
         }
         fleet
     }

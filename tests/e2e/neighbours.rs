@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use support::api::{collection, until};
 use support::serving::{CERTIFICATE, Request, Server, reply};
 use support::shapes::*;
-use support::stand_in::{has_condition, items, merged, name};
+use support::stand_in::{items, merged, name};
 
 use crate::case::{Case, expect, size};
 use crate::kueue::{require_check, use_racks};
@@ -188,11 +188,7 @@ async fn the_variants_of_concurrent_admission_are_left_alone(case: &Case) {
         .await;
     case.create(kueue("LocalQueue", "concurrent", json!({"clusterQueue": queue}))).await;
     // If Kueue sees the Workload before its queue, it queues it beside the variants and may admit none.
-    until("an active queue", async || {
-        let stored = case.api().get(&case.path("LocalQueue", "concurrent")).await?;
-        expect(has_condition(&stored, "Active"), true)
-    })
-    .await;
+    case.is_active(&case.path("LocalQueue", "concurrent")).await;
     case.create(labelled(QUEUE, "concurrent", ray("RayCluster", plain()))).await;
     case.has_pods(2, "running", |pod| pod["status"]["phase"] == "Running").await;
     let is_variant =

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use support::api::until;
 use support::audit::{self, Amounts, Terms};
-use support::stand_in::{is_terminating, items, text};
+use support::stand_in::{has_condition, is_terminating, items, text};
 
 use crate::case::{Case, expect};
 use crate::replay::peaks;
@@ -181,6 +181,15 @@ impl Case {
 
     pub async fn job_is(&self, state: &str) {
         self.has_field("RayJob", "x", "/status/jobDeploymentStatus", state).await;
+    }
+
+    /// Waits until Kueue has marked the object at this path as active.
+    pub async fn is_active(&self, path: &str) {
+        until(&format!("{path} active"), async || {
+            let object = self.api().get(path).await?;
+            has_condition(&object, "Active").then_some(()).ok_or(object["status"].to_string())
+        })
+        .await;
     }
 
     /// Waits until the only Workload has the condition, and returns it.
